@@ -1,0 +1,20 @@
+"""Fly a vision-language-action policy on an aerial manipulator."""
+
+import pkgutil
+from typing import TYPE_CHECKING, Any
+
+# In a checkout the generated `airvla_ros.msg` lives in a second folder of this name.
+__path__ = pkgutil.extend_path(__path__, __name__)
+__all__ = ["Policy"]
+
+if TYPE_CHECKING:
+    from airvla_ros.engines.policy import Policy
+else:
+
+    def __getattr__(name: str) -> Any:
+        # Lazy, so that importing a message type does not load an inference runtime.
+        if name == "Policy":
+            from airvla_ros.engines.policy import Policy
+
+            return Policy
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

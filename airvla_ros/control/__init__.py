@@ -1,0 +1,1 @@
+"""Matching, scheduling and limits. Pure: time is an argument."""

@@ -1,0 +1,1 @@
+"""Ways to run the network, and the Policy that wraps them."""

@@ -1,0 +1,1 @@
+"""Rollouts, benchmarks and the demo."""

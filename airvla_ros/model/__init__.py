@@ -1,0 +1,1 @@
+"""The AIR-VLA+ network in torch."""

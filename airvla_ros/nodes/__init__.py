@@ -1,0 +1,1 @@
+"""The ROS 2 shells around the transforms, the policy and the control logic."""

@@ -1,0 +1,37 @@
+"""The simulated flight controller: velocity, then attitude, then rotor thrusts."""
+
+import math
+
+import numpy as np
+
+from airvla_ros.sim.scene import MAX_THRUST, ROTOR_DRAG, ROTORS
+from airvla_ros.spec.signals import Array
+from airvla_ros.transforms.frames import rotate_about_z
+
+GRAVITY = 9.81
+_VELOCITY_GAIN = np.array([3.0, 3.0, 6.0])
+_VELOCITY_INTEGRAL_GAIN = np.array([0.3, 0.3, 3.0])
+_MAX_ACCELERATION = 3.0
+_TILT_GAIN, _TILT_INTEGRAL_GAIN = 36.0, 110.0
+_RATE_GAIN = np.array([5.5, 5.5, 1.5])
+_MIXER = np.linalg.inv(np.array([(1, y, -x, spin * ROTOR_DRAG) for x, y, spin in ROTORS]).T)
+
+
+class Autopilot:
+    """Trimmed once for hover. It learns of arm motion and payload only by being disturbed."""
+
+    def __init__(self, mass: float, centre_of_mass: Array) -> None:
+        self._mass = mass
+        self._acceleration_trim = np.array([0, 0, GRAVITY])
+        self._torque_trim = mass * GRAVITY * np.array([centre_of_mass[1], -centre_of_mass[0], 0])
+
+    def thrusts(self, command: Array, rotation: Array, velocity: Array, body_rates: Array, dt: float) -> Array:
+        """`command` is a heading-frame velocity and a yaw rate."""
+        error = rotate_about_z(command[:3], math.atan2(rotation[1, 0], rotation[0, 0])) - velocity
+        wanted = np.clip(_VELOCITY_GAIN * error, -_MAX_ACCELERATION, _MAX_ACCELERATION)
+        self._acceleration_trim += _VELOCITY_INTEGRAL_GAIN * error * dt
+        force = self._mass * (wanted + self._acceleration_trim) @ rotation
+        tilt_error = np.array([-force[1], force[0], 0]) / math.sqrt(force @ force)
+        self._torque_trim += _TILT_INTEGRAL_GAIN * tilt_error * dt
+        torque = _TILT_GAIN * tilt_error + _RATE_GAIN * ((0, 0, command[3]) - body_rates) + self._torque_trim
+        return np.clip(_MIXER @ (force[2], *torque), 0, MAX_THRUST)

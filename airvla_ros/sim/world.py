@@ -1,0 +1,124 @@
+"""The physics of one episode."""
+
+import math
+
+import mujoco
+import numpy as np
+
+from airvla_ros.sim import scene
+from airvla_ros.sim.autopilot import Autopilot
+from airvla_ros.sim.tasks import Task
+from airvla_ros.spec.signals import Array, Command, Odometry
+from airvla_ros.transforms.frames import yaw_of
+
+TICK = 0.01  # the autopilot's period
+COMMAND_TIMEOUT = 0.5  # after which the autopilot hovers, as a real one would
+
+
+def _yaw_quaternion(yaw: float) -> tuple[float, float, float, float]:
+    return math.cos(yaw / 2), 0, 0, math.sin(yaw / 2)
+
+
+class World:
+    def __init__(self, task: Task) -> None:
+        self.model = mujoco.MjModel.from_xml_string(scene.mjcf())
+        self.data = mujoco.MjData(self.model)
+        self._base = self.data.body("base")
+        self._state_slots = [self.model.joint(name).qposadr[0] for name in scene.CONVENTIONS.state_fields]
+        self._thrusts, self._joint_targets, self._finger_target = np.split(self.data.ctrl, [len(scene.ROTORS), -1])
+        self.reset(task)
+
+    def reset(self, task: Task) -> None:
+        model, data = self.model, self.data
+        mujoco.mj_resetData(model, data)
+        self.task = task
+        self._paint(task)
+        for thing, (x, y, yaw) in task.places.items():
+            if thing in scene.CONTAINERS:
+                slot = model.body(thing).mocapid[0]
+                data.mocap_pos[slot], data.mocap_quat[slot] = (x, y, scene.TABLE_HEIGHT), _yaw_quaternion(yaw)
+            else:
+                half_height = model.geom(thing).size[np.flatnonzero(model.geom(thing).size)[-1]]
+                data.joint(thing).qpos = (x, y, scene.TABLE_HEIGHT + half_height, *_yaw_quaternion(yaw))
+        data.joint("base").qpos = (*task.start[:3], *_yaw_quaternion(task.start[3]))
+        data.qpos[self._state_slots] = (*task.start_joints, scene.FINGER_TRAVEL)
+        data.joint("panda_finger_joint2").qpos = scene.FINGER_TRAVEL
+        self.move_arm(task.start_joints)
+        self.move_gripper(scene.FINGER_TRAVEL)
+        self.fly(np.zeros(4))
+        mujoco.mj_forward(model, data)
+        centre_of_mass = (self._base.subtree_com - self._base.xpos) @ self.rotation
+        self._autopilot = Autopilot(model.body("base").subtreemass[0], centre_of_mass)
+        data.act[:] = self._autopilot.thrusts(np.zeros(4), self.rotation, np.zeros(3), np.zeros(3), 0)
+
+    def _paint(self, task: Task) -> None:
+        for thing, colour in task.colours.items():
+            if thing in scene.CONTAINERS:
+                self.model.geom_rgba[self.model.geom_bodyid == self.model.body(thing).id, :3] = colour
+            else:
+                self.model.geom(thing).rgba[:3] = colour
+        self.model.light("sun").diffuse = 0.4 * task.brightness
+
+    def fly(self, velocity: Array) -> None:
+        self._velocity_command, self._commanded_at = velocity, self.time
+
+    def move_arm(self, joints: Array) -> None:
+        self._joint_targets[:] = joints
+
+    def move_gripper(self, position: float) -> None:
+        self._finger_target[:] = position
+
+    def apply(self, command: Command) -> None:
+        self.fly(command.uav)
+        self.move_arm(command.joints)
+        if command.gripper is not None:
+            self.move_gripper(command.gripper)
+
+    def advance(self, seconds: float) -> None:
+        for _ in range(round(seconds / TICK)):
+            fresh = self.time - self._commanded_at < COMMAND_TIMEOUT
+            command = self._velocity_command if fresh else np.zeros(4)
+            self._thrusts[:] = self._autopilot.thrusts(command, self.rotation, self.velocity, self.body_rates, TICK)
+            mujoco.mj_step(self.model, self.data, round(TICK / self.model.opt.timestep))
+
+    @property
+    def time(self) -> float:
+        return round(float(self.data.time), 6)
+
+    @property
+    def state(self) -> Array:
+        return np.asarray(self.data.qpos[self._state_slots])
+
+    @property
+    def rotation(self) -> Array:
+        return np.asarray(self._base.xmat).reshape(3, 3)
+
+    @property
+    def quaternion(self) -> Array:
+        """w, x, y, z."""
+        return np.asarray(self._base.xquat)
+
+    @property
+    def velocity(self) -> Array:
+        return np.asarray(self.data.qvel[:3])
+
+    @property
+    def body_rates(self) -> Array:
+        return np.asarray(self.data.qvel[3:6])
+
+    @property
+    def odometry(self) -> Odometry:
+        return Odometry(self.position("base"), yaw_of(*self.quaternion))
+
+    @property
+    def grasp_point(self) -> Array:
+        return np.array(self.data.site("grasp").xpos)
+
+    def position(self, body: str) -> Array:
+        return np.array(self.data.body(body).xpos)
+
+    def touching(self, thing: str) -> set[str]:
+        """The names of the bodies in contact with an object."""
+        pairs = self.data.contact.geom
+        geoms = pairs[(pairs == self.model.geom(thing).id).any(axis=1)].ravel()
+        return {self.model.body(body).name for body in self.model.geom_bodyid[geoms]} - {thing}

@@ -1,0 +1,1 @@
+"""Typed descriptions and their files."""

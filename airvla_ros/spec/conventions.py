@@ -1,0 +1,60 @@
+"""What the numbers in a dataset or a model mean."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field, PositiveFloat, model_validator
+
+from airvla_ros.spec.files import Document
+
+UAV_SIZE = 4  # forward, left, up, yaw
+
+
+def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
+    for name in names:
+        if names.count(name) > 1:
+            raise ValueError(f"'{name}' is listed twice")
+    return names
+
+
+Names = Annotated[tuple[str, ...], Field(min_length=1, max_length=64), AfterValidator(_distinct)]
+
+
+class GripperScale(Document):
+    """Two points that tie the model's gripper values to the finger joint's position."""
+
+    joint: str
+    open: float
+    closed: float
+    open_position: float
+    closed_position: float
+
+    @model_validator(mode="after")
+    def _ends_differ(self) -> "GripperScale":
+        if self.open == self.closed or self.open_position == self.closed_position:
+            raise ValueError("open and closed must differ")
+        return self
+
+
+class Conventions(Document):
+    """The state is the joints, then the gripper. An action is four UAV values, then a state."""
+
+    cameras: Names
+    joint_names: Names
+    gripper: GripperScale
+    step_rate: PositiveFloat
+    uav_action: Literal["velocity", "displacement"]
+    uav_frame: Literal["heading", "world"]
+    yaw_unit: Literal["rad", "deg"]
+    joint_action: Literal["absolute", "relative"]
+
+    @property
+    def state_fields(self) -> tuple[str, ...]:
+        return (*self.joint_names, self.gripper.joint)
+
+    @property
+    def state_size(self) -> int:
+        return len(self.state_fields)
+
+    @property
+    def action_size(self) -> int:
+        return UAV_SIZE + self.state_size

@@ -1,0 +1,5 @@
+"""The one error that users are meant to read."""
+
+
+class InputError(ValueError):
+    """Input that cannot be used. The message names the cause in one or two lines."""

@@ -1,0 +1,80 @@
+"""Checked reading and atomic writing."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.error import MarkedYAMLError
+
+from airvla_ros.spec.errors import InputError
+
+MAX_DOCUMENT_BYTES = 256 * 1024
+
+
+class Document(BaseModel):
+    """Part of a file that people edit: a misspelt key or a NaN is an error."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+D = TypeVar("D", bound=Document)
+
+
+def read_tree(path: Path) -> Any:
+    """Parse YAML 1.2, of which JSON is a subset. Duplicate keys are refused."""
+    try:
+        if path.stat().st_size > MAX_DOCUMENT_BYTES:
+            raise InputError(f"{path}: larger than {MAX_DOCUMENT_BYTES // 1024} KB")
+        return YAML(typ="safe", pure=True).load(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    except RecursionError as error:
+        raise InputError(f"{path}: nested too deeply") from error
+    except MarkedYAMLError as error:
+        raise InputError(f"{path}, line {error.problem_mark.line + 1}: {error.problem}") from error
+    except YAMLError as error:
+        raise InputError(f"{path}: {str(error).splitlines()[0]}") from error
+
+
+def validate(kind: type[D], tree: Any, source: Path | str) -> D:
+    try:
+        return kind.model_validate(tree)
+    except ValidationError as error:
+        # A misspelt key also leaves a required one missing; the misspelling is the cause.
+        problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        raise InputError(f"{source}: " + "; ".join(map(_describe, problems[:3]))) from error
+
+
+def _describe(problem: Any) -> str:
+    key = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "extra_forbidden":
+        return f"unknown key '{key}'"
+    reason = problem["msg"].removeprefix("Value error, ")
+    return f"{key}: {reason}" if key else reason
+
+
+def read_document(kind: type[D], path: Path) -> D:
+    return validate(kind, read_tree(path), path)
+
+
+def write_document(document: Document, path: Path) -> None:
+    with atomic(path) as draft:
+        draft.write_text(document.model_dump_json(indent=1) + "\n", encoding="utf-8")
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a draft path, for a file or a folder, that becomes `path` only if the block ends well."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    drafts = path.with_name(f".{path.name}.{os.getpid()}.draft")
+    drafts.mkdir(exist_ok=True)
+    try:
+        yield drafts / path.name
+        os.replace(drafts / path.name, path)
+    finally:
+        shutil.rmtree(drafts)

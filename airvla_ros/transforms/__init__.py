@@ -1,0 +1,1 @@
+"""Conversions shared by training and flight."""
