@@ -39,7 +39,7 @@ class _Mischief:
         self._steps_left -= 1
         if not self.active and rng.random() < self._chance:
             self._steps_left = int(rng.integers(3, 8))
-            strength = min(0.04 + 0.8 * (world.grasp_point[2] - TABLE_HEIGHT), 0.3)
+            strength = np.clip(0.04 + 0.8 * (world.grasp_point[2] - TABLE_HEIGHT), 0.04, 0.3)
             self._spoiled = Command(
                 uav=rng.normal(0, strength, 4) * (1, 1, 0.7, 1) * (rng.random() < 0.8),
                 joints=command.joints + rng.normal(0, 0.04, len(command.joints)) * (rng.random() < 0.25),

@@ -1,0 +1,122 @@
+"""The whole network: a prefix that runs once a chunk, and a velocity field that runs once an Euler step."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from airvla_ros.model.decoders import Decoders
+from airvla_ros.model.gemma import (
+    ExpertLayer,
+    KeysAndValues,
+    Modulation,
+    PrefixLayer,
+    RmsNorm,
+    Rotation,
+    TimeConditioning,
+    attention_bias,
+)
+from airvla_ros.model.siglip import Siglip
+from airvla_ros.model.stem import KeypointStem
+from airvla_ros.spec.network import NetworkConfig, SiglipSize
+
+
+class Prefix(NamedTuple):
+    """All that the action expert needs of an observation."""
+
+    cache: list[KeysAndValues]
+    pooled: Tensor  # C_global, [batch, 1, width]
+    action_rotation: Rotation
+    action_bias: Tensor | None
+
+    def repeated(self, times: int) -> "Prefix":
+        """For several noise draws on each observation."""
+
+        def repeat(tensor: Tensor) -> Tensor:
+            return tensor.repeat_interleave(times, 0)
+
+        return Prefix(
+            [KeysAndValues(*map(repeat, layer)) for layer in self.cache],
+            repeat(self.pooled),
+            Rotation(*map(repeat, self.action_rotation)),
+            None if self.action_bias is None else repeat(self.action_bias),
+        )
+
+
+class Network(nn.Module):
+    def __init__(self, config: NetworkConfig) -> None:
+        super().__init__()
+        self.config = config
+        width = config.prefix.width
+        self.vision: Siglip | KeypointStem = (
+            Siglip(config.vision, config.image_size, width)
+            if isinstance(config.vision, SiglipSize)
+            else KeypointStem(config.vision, config.image_size, config.vocabulary, width)
+        )
+        self.words = nn.Embedding(config.vocabulary, width)
+        nn.init.normal_(self.words.weight, std=0.02)
+        self.prefix_layers = nn.ModuleList(PrefixLayer(config) for _ in range(config.prefix.layers))
+        self.prefix_norm = RmsNorm(width)
+        self.time = TimeConditioning(config.expert)
+        self.actions_in = nn.Linear(config.action_width, config.expert.width)
+        self.expert_layers = nn.ModuleList(ExpertLayer(config) for _ in range(config.expert.layers))
+        self.decoders = Decoders(config)
+
+    def see(self, images: Tensor, tokens: Tensor, state: Tensor, valid: Tensor | None = None) -> Tensor:
+        """Vision tokens from uint8 [batch, views, height, width, 3]. π0.5 reads its state from the prompt."""
+        if isinstance(self.vision, Siglip):
+            return self.vision(images)
+        return self.vision.summary(self.vision.locator(images, tokens, valid), state)
+
+    def read(self, seen: Tensor, tokens: Tensor, valid: Tensor | None = None) -> Prefix:
+        """`valid` marks the real tokens of a right-padded batch. Flight has no padding and passes None."""
+        config = self.config
+        x = torch.cat([seen, self.words(tokens) * math.sqrt(config.prefix.width)], 1)
+        batch, length = x.shape[:2]
+        present = x.new_ones(batch, length, dtype=torch.bool)
+        bias = action_bias = None
+        if valid is not None:
+            present[:, seen.shape[1] :] = valid
+            bias = attention_bias(present)
+            action_bias = attention_bias(torch.cat([present, present.new_ones(batch, config.horizon)], 1))
+        rotation = Rotation.at(torch.arange(length, device=x.device)[None], config.head_width)
+        cache = []
+        for layer in self.prefix_layers:
+            x, keys_and_values = layer(x, rotation, bias)
+            cache.append(keys_and_values)
+        count = present.sum(1, keepdim=True)
+        pooled = (present / count).to(x.dtype)[:, None] @ self.prefix_norm(x)
+        action_positions = count + torch.arange(config.horizon, device=x.device)
+        return Prefix(cache, pooled, Rotation.at(action_positions, config.head_width), action_bias)
+
+    def modulations(self, time: Tensor) -> list[Modulation]:
+        return [Modulation(*norm.unbind()) for norm in self.time(time).unbind()]
+
+    def suffix(self, prefix: Prefix, noisy: Tensor, modulations: Sequence[Modulation]) -> Tensor:
+        """f_suffix, for noisy actions [batch, horizon, action width]."""
+        x = self.actions_in(noisy)
+        for index, (layer, cache) in enumerate(zip(self.expert_layers, prefix.cache, strict=True)):
+            x = layer(x, *modulations[2 * index : 2 * index + 2], prefix.action_rotation, prefix.action_bias, cache)
+        return modulations[-1].normalise(x)
+
+    def velocity(self, prefix: Prefix, noisy: Tensor, modulations: Sequence[Modulation]) -> tuple[Tensor, Tensor]:
+        """The velocity field and the experts' weights."""
+        return self.decoders(self.suffix(prefix, noisy, modulations), prefix.pooled)
+
+
+def with_experts(network: Network, count: int) -> Network:
+    """Start stage 2: copy the one movement head into `count` experts under a new, random router."""
+    movement = network.config.movement
+    if movement is None or movement.experts != 1:
+        raise ValueError("only a network with one movement head can be given experts")
+    grown = Network(network.config.model_copy(update={"movement": movement.model_copy(update={"experts": count})}))
+    weights = network.state_dict()
+    for name, fresh in grown.state_dict().items():
+        if name.startswith("decoders.movement.router."):
+            weights[name] = fresh
+        elif name.startswith("decoders.movement.experts."):
+            weights[name] = torch.cat([weights[name]] * count)
+    grown.load_state_dict(weights)
+    return grown

@@ -1,0 +1,81 @@
+"""The sizes of the network. One implementation serves them all."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from airvla_ros.spec.files import Document
+
+Layers = Annotated[int, Field(ge=1, le=128)]
+Width = Annotated[int, Field(ge=1, le=65536)]
+
+EULER_STEPS = 10
+
+
+class TransformerSize(Document):
+    layers: Layers
+    width: Width
+    mlp: Width
+
+
+class SiglipSize(TransformerSize):
+    kind: Literal["siglip"] = "siglip"
+    heads: Layers
+    patch: Width
+
+
+class KeypointStemSize(Document):
+    kind: Literal["keypoints"] = "keypoints"
+    views: Layers
+    state_size: Width
+    channels: Width
+    points: Layers
+    mlp: Width
+    tokens: Layers
+
+
+class MovementConfig(Document):
+    experts: Layers = 3
+    grasp_width: Width = 128
+    router_width: Width = 128
+    stop_gradient: bool = True
+
+
+class NetworkConfig(Document):
+    vision: SiglipSize | KeypointStemSize = Field(discriminator="kind")
+    prefix: TransformerSize
+    expert: TransformerSize
+    heads: Layers  # of queries; there is one head of keys and values
+    head_width: Width
+    vocabulary: Annotated[int, Field(ge=1, le=1 << 20)]
+    image_size: Annotated[int, Field(ge=8, le=1024)]
+    horizon: Annotated[int, Field(ge=2, le=1000)]
+    action_width: Width  # the robot's action, zero-padded
+    movement: MovementConfig | None = MovementConfig()  # None is plain π0.5: one head for everything
+
+
+PI05 = NetworkConfig(
+    vision=SiglipSize(layers=27, width=1152, mlp=4304, heads=16, patch=14),
+    prefix=TransformerSize(layers=18, width=2048, mlp=16384),
+    expert=TransformerSize(layers=18, width=1024, mlp=4096),
+    heads=8,
+    head_width=256,
+    vocabulary=257152,
+    image_size=224,
+    horizon=50,
+    action_width=32,
+)
+
+
+def nano(views: int, state_size: int, action_size: int, vocabulary: int) -> NetworkConfig:
+    return NetworkConfig(
+        vision=KeypointStemSize(views=views, state_size=state_size, channels=24, points=3, mlp=768, tokens=4),
+        prefix=TransformerSize(layers=3, width=128, mlp=512),
+        expert=TransformerSize(layers=3, width=128, mlp=256),
+        heads=4,
+        head_width=32,
+        vocabulary=vocabulary,
+        image_size=96,
+        horizon=10,
+        action_width=action_size,
+    )
