@@ -1,9 +1,8 @@
 """Flow matching: the loss (Equations 1 and 2) and the Euler sampler."""
 
-from collections.abc import Iterable, Sequence
-
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from airvla_ros.model.gemma import Modulation
 from airvla_ros.model.network import Network, Prefix
@@ -30,42 +29,40 @@ def _guidance_strength(time: float) -> float:
     return min((time**2 + signal**2) / (time * signal), EULER_STEPS) if signal else EULER_STEPS
 
 
-def integrate(
-    network: Network,
-    prefix: Prefix,
-    noise: Tensor,
-    steps: Iterable[Sequence[Modulation]],
-    guidance: tuple[Tensor, Tensor] | None = None,
-) -> tuple[Tensor, Tensor]:
-    """From noise to actions, with the last step's expert weights.
-
-    `guidance` is a chunk to steer toward, and how hard (0 to 1) for each of its values.
-    """
-    x = noise
-    for time, modulations in zip(TIMES, steps, strict=True):
-        velocity, weights = network.velocity(prefix, x, modulations)
-        if guidance is not None:
-            guide, pull = guidance
-            velocity = velocity - _guidance_strength(time) * pull * (guide - (x - time * velocity))
-        x = x - velocity / EULER_STEPS
-    return x, weights
-
-
 class Sampler(nn.Module):
     """One observation to one chunk, with time conditioning tabulated. This is what the engines run."""
+
+    table: Tensor
+    schedule: Tensor
 
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network = network
+        device = network.actions_in.weight.device
         with torch.no_grad():
-            table = network.time(torch.tensor(TIMES, device=network.actions_in.weight.device))[..., 0, :]
-        # Plain vectors, so that an exported graph holds them as constants.
-        self._steps = [[Modulation(*(part.clone() for part in norm)) for norm in step] for step in table.unbind(2)]
+            modulations = network.time(torch.tensor(TIMES, device=device))
+        self.register_buffer("table", modulations.movedim(2, 0).flatten(1), persistent=False)
+        schedule = torch.tensor([(time, _guidance_strength(time)) for time in TIMES], device=device)
+        self.register_buffer("schedule", schedule, persistent=False)
+
+    def prefix(self, images: Tensor, tokens: Tensor, state: Tensor) -> Prefix:
+        network = self.network
+        return network.read(network.see(images[None], tokens[None], state[None]), tokens[None])
+
+    def step(self, prefix: Prefix, index: Tensor, x: Tensor, guide: Tensor, pull: Tensor) -> tuple[Tensor, Tensor]:
+        """One Euler step. `pull`, from 0 to 1, steers each value of the finished chunk toward `guide`."""
+        parts = functional.embedding(index, self.table).split(self.network.config.expert.width)
+        modulations = [Modulation(*parts[first : first + 3]) for first in range(0, len(parts), 3)]
+        velocity, weights = self.network.velocity(prefix, x, modulations)
+        time, strength = functional.embedding(index, self.schedule).split(1)
+        velocity = velocity - strength * pull * (guide - (x - time * velocity))
+        return x - velocity / EULER_STEPS, weights
 
     def forward(
         self, images: Tensor, tokens: Tensor, state: Tensor, noise: Tensor, guide: Tensor, pull: Tensor
     ) -> tuple[Tensor, Tensor]:
-        network = self.network
-        prefix = network.read(network.see(images[None], tokens[None], state[None]), tokens[None])
-        actions, weights = integrate(network, prefix, noise[None], self._steps, (guide, pull))
-        return actions[0], weights[0]
+        """The actions, and the experts' weights at the last step."""
+        prefix, x = self.prefix(images, tokens, state), noise[None]
+        for index in torch.arange(EULER_STEPS, device=x.device):
+            x, weights = self.step(prefix, index, x, guide, pull)
+        return x[0], weights[0]

@@ -23,8 +23,9 @@ Precision = Literal["fp32", "int8"]
 FileName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 
 
-def graph_file(precision: Precision) -> str:
-    return f"policy.{precision}.onnx"
+def graph_files(precision: Precision) -> tuple[str, str]:
+    """The graph that runs once a chunk, and the one that runs once an Euler step."""
+    return f"prefix.{precision}.onnx", f"step.{precision}.onnx"
 
 
 class Normalisation(Document):

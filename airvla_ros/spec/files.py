@@ -74,7 +74,9 @@ def atomic(path: Path) -> Iterator[Path]:
     drafts = path.with_name(f".{path.name}.{os.getpid()}.draft")
     drafts.mkdir(exist_ok=True)
     try:
-        yield drafts / path.name
-        os.replace(drafts / path.name, path)
+        yield (draft := drafts / path.name)
+        if draft.is_file():  # some writers make their files private, whatever the umask
+            draft.chmod(drafts.stat().st_mode & 0o666)
+        os.replace(draft, path)
     finally:
         shutil.rmtree(drafts)

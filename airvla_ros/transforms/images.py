@@ -1,4 +1,4 @@
-"""From camera bytes to the RGB squares that a model sees."""
+"""From camera bytes to RGB."""
 
 import io
 from dataclasses import dataclass
@@ -9,8 +9,7 @@ from PIL import Image, UnidentifiedImageError
 
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.signals import Array
-
-MAX_SIDE = 8192
+from airvla_ros.transforms.resize import check_size
 
 # By ROS encoding: channels, and OpenCV's conversion to RGB. OpenCV names a Bayer pattern
 # after its second row, second and third columns, so ROS's rggb is its BG.
@@ -35,11 +34,6 @@ _SIXTEEN_BIT = {name.replace("8", "16"): layout for name, layout in _EIGHT_BIT.i
 ENCODINGS = _EIGHT_BIT | _YUV | _SIXTEEN_BIT
 
 
-def _check_size(width: int, height: int) -> None:
-    if not (0 < width <= MAX_SIDE and 0 < height <= MAX_SIDE):
-        raise InputError(f"the image is {width}x{height}; each side must be 1 to {MAX_SIDE} pixels")
-
-
 @dataclass(frozen=True)
 class RawImage:
     """The fields of a sensor_msgs/Image. `data` is not copied."""
@@ -54,7 +48,7 @@ class RawImage:
     def rgb(self) -> Array:
         if self.encoding not in ENCODINGS:
             raise InputError(f"the encoding '{self.encoding[:40]}' is not a colour or mono format that can be read")
-        _check_size(self.width, self.height)
+        check_size(self.width, self.height)
         channels, conversion = ENCODINGS[self.encoding]
         depth = 2 if self.encoding in _SIXTEEN_BIT else 1
         row = self.width * channels * depth
@@ -87,7 +81,7 @@ class CompressedImage:
             raise InputError("a compressed Bayer mosaic has lost its colours; subscribe to the raw image")
         try:
             # The header alone, so that a huge image is refused before it is unpacked.
-            _check_size(*Image.open(io.BytesIO(self.data), formats=("JPEG", "PNG")).size)
+            check_size(*Image.open(io.BytesIO(self.data), formats=("JPEG", "PNG")).size)
         except (UnidentifiedImageError, Image.DecompressionBombError, OSError) as error:
             raise InputError(f"the {len(self.data)} bytes are not a usable JPEG or PNG") from error
         # Whatever `format` says, the file holds true colours, which OpenCV gives as BGR.
@@ -95,29 +89,3 @@ class CompressedImage:
         if pixels is None:
             raise InputError("the compressed image is damaged")
         return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
-
-
-def fit_square(image: Array, size: int, resize_filter: str) -> Array:
-    """Resize keeping the aspect ratio and centre on black, as π0.5 does. One that already fits is not copied."""
-    if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3:
-        raise InputError(f"expected uint8 RGB of shape [height, width, 3], not {image.dtype} {list(image.shape)}")
-    height, width = image.shape[:2]
-    _check_size(width, height)
-    if height == width == size:
-        return image
-    ratio = max(width / size, height / size)
-    new_width, new_height = max(int(width / ratio), 1), max(int(height / ratio), 1)
-    top, left = (size - new_height) // 2, (size - new_width) // 2
-    square = np.zeros((size, size, 3), np.uint8)
-    square[top : top + new_height, left : left + new_width] = _FILTERS[resize_filter](image, new_width, new_height)
-    return square
-
-
-def _area(image: Array, width: int, height: int) -> Array:
-    # OpenCV halves an image several times faster than it shrinks one by any other ratio.
-    while image.shape[1] >= 2 * width and image.shape[0] >= 2 * height and not (image.shape[0] | image.shape[1]) % 2:
-        image = cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-    return cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA)
-
-
-_FILTERS = {"area": _area}

@@ -1,0 +1,6 @@
+from cyclopts import App
+
+from airvla_ros.cli import bench_policy
+
+command = App(name="bench", help="Measure latency beside a baseline, in one run.")
+command.command(bench_policy.command, name="policy")

@@ -1,0 +1,23 @@
+"""Options and output that commands share."""
+
+import json
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from cyclopts import Parameter, validators
+
+Json = Annotated[bool, Parameter(negative="", help="Print one JSON object.")]
+Model = Annotated[str, Parameter(help="A bundle's folder, or the name of a shipped model.")]
+Count = Annotated[int, Parameter(validator=validators.Number(gte=1))]
+Seed = Annotated[int, Parameter(validator=validators.Number(gte=0, lt=1_000_000_000))]
+Workers = Annotated[int | None, Parameter(validator=validators.Number(gte=1), help="Processes; one a core by default.")]
+
+
+def report(result: Mapping[str, Any], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(result, default=str))
+        return
+    width = max(map(len, result))
+    for key, value in result.items():
+        lines = value if isinstance(value, list) else [round(value, 3) if isinstance(value, float) else value]
+        print(f"{key:<{width}}  " + f"\n{'':<{width}}  ".join(map(str, lines or ["none"])))

@@ -1,0 +1,27 @@
+"""Read chunks by time."""
+
+import numpy as np
+
+from airvla_ros.spec.signals import ActionChunk, Array
+
+
+def rows_at(chunk: ActionChunk, times: Array) -> Array:
+    """UAV, joint and gripper values side by side, interpolated between steps. The ends are held."""
+    rows = np.column_stack([chunk.uav, chunk.joints, chunk.gripper])
+    position = np.clip((times - chunk.stamp) / chunk.step, 0, len(rows) - 1)
+    before = position.astype(int)
+    after = np.minimum(before + 1, len(rows) - 1)
+    return np.asarray(rows[before] + (position - before)[..., None] * (rows[after] - rows[before]))
+
+
+def end_of(chunk: ActionChunk) -> float:
+    return chunk.stamp + len(chunk.uav) * chunk.step
+
+
+def overlap(previous: ActionChunk, times: Array, delay: float) -> tuple[Array, Array]:
+    """What the previous chunk does at a new chunk's times, and how firmly (0 to 1) the new one should agree.
+
+    Steps that will be flown before the new chunk arrives are fixed. The pull then fades over as long again.
+    """
+    pull = np.clip(2 - (times - times[0]) / max(delay, 1e-6), 0, 1) * (times < end_of(previous))
+    return rows_at(previous, times), pull
