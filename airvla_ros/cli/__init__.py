@@ -7,19 +7,19 @@ from cyclopts import App, CycloptsError
 
 from airvla_ros.spec.errors import InputError
 
-_COMMANDS = ("demo", "run", "eval", "bench", "collect", "train", "export")
+_COMMANDS = ("demo", "run", "eval", "bench", "collect", "train", "export", "import_")
 _EXTRAS = {
     "onnxruntime": "cpu",
     "rclpy": "ros",
     **dict.fromkeys(("av", "h5py", "mujoco", "psutil"), "sim"),
-    **dict.fromkeys(("onnx", "onnx_ir", "onnxscript", "torch"), "train"),
+    **dict.fromkeys(("huggingface_hub", "onnx", "onnx_ir", "onnxscript", "torch"), "train"),
 }
 
 
 def main() -> None:
     app = App(name="airvla", help="Fly a vision-language-action policy on an aerial manipulator.")
     for name in _COMMANDS:
-        app.command(importlib.import_module(f"{__name__}.{name}").command, name=name)
+        app.command(importlib.import_module(f"{__name__}.{name}").command, name=name.rstrip("_"))
     try:
         command, arguments, _ = app.parse_args(print_error=False, exit_on_error=False)
         sys.exit(command(*arguments.args, **arguments.kwargs))

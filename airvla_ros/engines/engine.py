@@ -57,7 +57,9 @@ class Reference(NamedTuple):
         arrays = {}
         for case, (inputs, actions) in enumerate(self.cases):
             parts = {"images": inputs.images, "tokens": inputs.tokens, "state": inputs.state, "noise": inputs.noise}
-            arrays |= {f"{name}.{case}": np.ascontiguousarray(part) for name, part in (parts | {"actions": actions}).items()}
+            arrays |= {
+                f"{name}.{case}": np.ascontiguousarray(part) for name, part in (parts | {"actions": actions}).items()
+            }
         with atomic(path) as draft:
             save_file(arrays, draft)
 

@@ -27,7 +27,9 @@ def load_engine(
         prefix, step = map(bundle.file, graph_files(wanted))
         loaded = OnnxEngine(prefix, step, provider, threads)
     else:
-        raise InputError(f"{bundle.folder} has no {wanted} graphs; run `airvla export {bundle.folder} --precision {wanted}`")
+        raise InputError(
+            f"{bundle.folder} has no {wanted} graphs; run `airvla export {bundle.folder} --precision {wanted}`"
+        )
     Reference.load(bundle.file(REFERENCE_FILE)).check(loaded, wanted)
     return loaded
 

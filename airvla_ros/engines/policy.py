@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,15 +12,17 @@ from airvla_ros.control.timeline import overlap
 from airvla_ros.engines.engine import Engine, Inputs
 from airvla_ros.engines.loading import EngineName, load_engine
 from airvla_ros.engines.onnx_engine import Provider
-from airvla_ros.spec.bundle import VOCABULARY_FILE, Bundle, Precision
+from airvla_ros.spec.bundle import TOKENIZER_FILE, Bundle, Precision
 from airvla_ros.spec.conventions import UAV_SIZE
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.signals import ActionChunk, Array, Odometry
 from airvla_ros.transforms.actions import actions_from_si, actions_to_si, denormalise, normalise, state_from_si
+from airvla_ros.transforms.prompt import Tokenizer, load_tokenizer
 from airvla_ros.transforms.resize import fit_square
-from airvla_ros.transforms.prompt import WordTokenizer
 
 _log = logging.getLogger(__name__)
+# A value that hardly moved in training normalises to thousands, which would drag the whole chunk with it.
+_FARTHEST_GUIDE = 20
 
 
 class Policy:
@@ -28,7 +31,7 @@ class Policy:
     def __init__(self, bundle: Bundle, engine: Engine) -> None:
         self.spec = bundle.manifest
         self.engine = engine
-        self._tokenizer = WordTokenizer.load(bundle.file(VOCABULARY_FILE))
+        self._loaded_tokenizer = load_tokenizer(bundle)
         self._chunk_shape = self.spec.network.horizon, self.spec.network.action_width
         self._rng = np.random.default_rng()
         self._warned_of = ""
@@ -39,17 +42,21 @@ class Policy:
         model: str | Path = "nano",
         engine: EngineName | None = None,
         precision: Precision | None = None,
-        provider: Provider = "cpu",
+        provider: Provider | Literal["auto"] | None = "auto",
         threads: int = 1,
     ) -> "Policy":
         """Loading replays the bundle's reference observations, which also warms the engine up."""
         bundle = Bundle.open(model)
-        return cls(bundle, load_engine(bundle, engine, precision, provider, threads))
+        return cls(
+            bundle, load_engine(bundle, engine, precision, "cpu" if provider in (None, "auto") else provider, threads)
+        )
 
     def check_instruction(self, instruction: str) -> None:
         """Refuse words that the model never learnt, since it would act on the rest as if they were not there."""
         if unknown := self._tokenizer.unknown_words(instruction):
-            raise InputError(f"the model does not know {', '.join(map(repr, unknown[:5]))}; see its {VOCABULARY_FILE}")
+            raise InputError(f"the model does not know {', '.join(map(repr, unknown[:5]))}")
+        # Three-digit bins make the longest prompt.
+        self._tokenizer.encode(instruction, np.ones(self.spec.state_size, np.float32))
 
     def infer(
         self,
@@ -67,16 +74,19 @@ class Policy:
         self._warn_once(instruction)
         state = self._checked_state(state)
         yaw = odometry.yaw if odometry else None
+        normalised = normalise(state_from_si(state, spec), spec.state_normalisation)
         inputs = Inputs.unguided(
             self._stack(images),
-            self._tokenizer.encode(instruction),
-            normalise(state_from_si(state, spec), spec.state_normalisation),
+            self._tokenizer.encode(instruction, normalised),
+            normalised,
             (self._rng if seed is None else np.random.default_rng(seed)).standard_normal(self._chunk_shape, np.float32),
         )
         if previous is not None and previous.instruction == instruction:
             rows, pull = overlap(previous, stamp + np.arange(spec.network.horizon) / spec.step_rate, delay)
-            inputs.guide[:, : spec.action_size] = normalise(actions_from_si(rows, state, yaw, spec), spec.action_normalisation)
-            inputs.pull[:, : spec.action_size] = pull[:, None]
+            guide = normalise(actions_from_si(rows, state, yaw, spec), spec.action_normalisation)
+            plausible = np.abs(guide) < _FARTHEST_GUIDE
+            inputs.guide[:, : spec.action_size] = np.where(plausible, guide, 0)
+            inputs.pull[:, : spec.action_size] = pull[:, None] * plausible
         actions, weights = self.engine.run(inputs)
         rows = actions_to_si(denormalise(actions[:, : spec.action_size], spec.action_normalisation), state, yaw, spec)
         uav, joints, gripper = rows[:, :UAV_SIZE], rows[:, UAV_SIZE:-1], rows[:, -1]
@@ -88,11 +98,24 @@ class Policy:
         images, tokens, noise = np.asarray(images), np.asarray(tokens, np.int64), np.asarray(noise, np.float32)
         if images.dtype != np.uint8 or images.shape[1:] != (network.image_size, network.image_size, 3):
             raise InputError(f"images must be uint8 [views, {network.image_size}, {network.image_size}, 3]")
+        if len(images) not in network.views:
+            raise InputError(f"the model takes {' or '.join(map(str, network.views))} views, not {len(images)}")
+        if tokens.size > self.spec.max_tokens:
+            raise InputError(f"the prompt has {tokens.size} tokens; the limit is {self.spec.max_tokens}")
         if tokens.ndim != 1 or not len(tokens) or tokens.min() < 0 or tokens.max() >= network.vocabulary:
             raise InputError(f"tokens must be a list of ids from 0 to {network.vocabulary - 1}")
         if noise.shape != self._chunk_shape:
             raise InputError(f"noise must have shape {list(self._chunk_shape)}, not {list(noise.shape)}")
         return self.engine.run(Inputs.unguided(images, tokens, np.zeros(self.spec.state_size, np.float32), noise))[0]
+
+    @property
+    def _tokenizer(self) -> Tokenizer:
+        if self._loaded_tokenizer is None:
+            raise InputError(
+                f"this model has no tokenizer: get PaliGemma's {TOKENIZER_FILE} (google/paligemma-3b-pt-224),"
+                " and run `airvla import` again with --tokenizer"
+            )
+        return self._loaded_tokenizer
 
     def _warn_once(self, instruction: str) -> None:
         if instruction != self._warned_of and (unknown := self._tokenizer.unknown_words(instruction)):
@@ -102,7 +125,9 @@ class Policy:
     def _checked_state(self, state: ArrayLike) -> Array:
         values, fields = np.asarray(state, np.float64), self.spec.state_fields
         if values.shape != (len(fields),):
-            raise InputError(f"the state has shape {list(values.shape)}; it needs {len(fields)} values: {', '.join(fields)}")
+            raise InputError(
+                f"the state has shape {list(values.shape)}; it needs {len(fields)} values: {', '.join(fields)}"
+            )
         if not (finite := np.isfinite(values)).all():
             raise InputError(f"the position of {fields[finite.argmin()]} is not finite")
         return values
@@ -113,7 +138,9 @@ class Policy:
             if camera not in images:
                 raise InputError(f"no image from the camera '{camera}'; got {', '.join(images) or 'none'}")
             try:
-                views.append(fit_square(np.asarray(images[camera]), self.spec.network.image_size, self.spec.resize_filter))
+                views.append(
+                    fit_square(np.asarray(images[camera]), self.spec.network.image_size, self.spec.resize_filter)
+                )
             except InputError as error:
                 raise InputError(f"camera '{camera}': {error}") from error
         return np.stack(views)

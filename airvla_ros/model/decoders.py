@@ -19,7 +19,9 @@ class MovementDecoder(nn.Module):
         context = config.prefix.width + movement.grasp_width
         self.router = _two_layers(context, movement.router_width, movement.experts)
         # The linear experts side by side, as one product.
-        self.experts = nn.Linear(config.expert.width + context + config.action_width - UAV_SIZE, movement.experts * UAV_SIZE)
+        self.experts = nn.Linear(
+            config.expert.width + context + config.action_width - UAV_SIZE, movement.experts * UAV_SIZE
+        )
 
     def forward(self, suffix: Tensor, pooled: Tensor, manipulation: Tensor) -> tuple[Tensor, Tensor]:
         context = torch.cat([pooled.expand(-1, suffix.shape[1], -1), self.grasp_projector(suffix)], -1)

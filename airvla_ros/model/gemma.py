@@ -135,7 +135,13 @@ class ExpertLayer(nn.Module):
         self.mlp = GatedMlp(config.expert)
 
     def forward(
-        self, x: Tensor, first: Modulation, second: Modulation, rotation: Rotation, bias: Tensor | None, prefix: KeysAndValues
+        self,
+        x: Tensor,
+        first: Modulation,
+        second: Modulation,
+        rotation: Rotation,
+        bias: Tensor | None,
+        prefix: KeysAndValues,
     ) -> Tensor:
         x = x + first.gate * self.attention(first.normalise(x), rotation, bias, prefix)[0]
         return x + second.gate * self.mlp(second.normalise(x))

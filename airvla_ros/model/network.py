@@ -1,5 +1,6 @@
 """The whole network: a prefix that runs once a chunk, and a velocity field that runs once an Euler step."""
 
+import copy
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -20,7 +21,8 @@ from airvla_ros.model.gemma import (
 )
 from airvla_ros.model.siglip import Siglip
 from airvla_ros.model.stem import KeypointStem
-from airvla_ros.spec.network import NetworkConfig, SiglipSize
+from airvla_ros.spec.conventions import UAV_SIZE
+from airvla_ros.spec.network import MovementConfig, NetworkConfig, SiglipSize
 
 
 class Prefix(NamedTuple):
@@ -106,17 +108,37 @@ class Network(nn.Module):
         return self.decoders(self.suffix(prefix, noisy, modulations), prefix.pooled)
 
 
+def _with_decoders(network: Network, movement: MovementConfig) -> Network:
+    """The same trunk and manipulation decoder, not copied, under a new movement decoder."""
+    grown = copy.copy(network)
+    grown._modules = dict(network._modules)
+    grown.config = network.config.model_copy(update={"movement": movement})
+    grown.decoders = Decoders(grown.config)
+    grown.decoders.manipulation = network.decoders.manipulation
+    return grown
+
+
+@torch.no_grad()
+def with_movement(network: Network, movement: MovementConfig) -> Network:
+    """Give plain π0.5 a movement decoder whose every expert starts as its UAV rows, so that the output is unchanged."""
+    if network.config.movement is not None:
+        raise ValueError("the network already has a movement decoder")
+    grown, head = _with_decoders(network, movement), network.decoders.manipulation
+    assert grown.decoders.movement is not None
+    experts = grown.decoders.movement.experts
+    experts.weight.zero_()[:, : head.in_features] = head.weight[:UAV_SIZE].repeat(movement.experts, 1)
+    experts.bias.copy_(head.bias[:UAV_SIZE].repeat(movement.experts))
+    return grown
+
+
 def with_experts(network: Network, count: int) -> Network:
     """Start stage 2: copy the one movement head into `count` experts under a new, random router."""
-    movement = network.config.movement
-    if movement is None or movement.experts != 1:
+    movement, single = network.config.movement, network.decoders.movement
+    if movement is None or single is None or movement.experts != 1:
         raise ValueError("only a network with one movement head can be given experts")
-    grown = Network(network.config.model_copy(update={"movement": movement.model_copy(update={"experts": count})}))
-    weights = network.state_dict()
-    for name, fresh in grown.state_dict().items():
-        if name.startswith("decoders.movement.router."):
-            weights[name] = fresh
-        elif name.startswith("decoders.movement.experts."):
-            weights[name] = torch.cat([weights[name]] * count)
-    grown.load_state_dict(weights)
+    grown = _with_decoders(network, movement.model_copy(update={"experts": count}))
+    assert grown.decoders.movement is not None
+    grown.decoders.movement.grasp_projector = single.grasp_projector
+    copies = {name: torch.cat([tensor] * count) for name, tensor in single.experts.state_dict().items()}
+    grown.decoders.movement.experts.load_state_dict(copies)
     return grown

@@ -21,7 +21,9 @@ class Locator(nn.Module):
     def __init__(self, size: KeypointStemSize, image_size: int, vocabulary: int) -> None:
         super().__init__()
         self.points = size.points
-        self.near = nn.Sequential(nn.Conv2d(3, 16, 4, 2, 1), nn.ReLU(True), nn.Conv2d(16, size.channels, 3, 2, 1), nn.ReLU(True))
+        self.near = nn.Sequential(
+            nn.Conv2d(3, 16, 4, 2, 1), nn.ReLU(True), nn.Conv2d(16, size.channels, 3, 2, 1), nn.ReLU(True)
+        )
         self.wide = nn.Sequential(nn.Conv2d(size.channels, size.channels, 3, 1, 2, dilation=2), nn.ReLU(True))
         self.words = nn.Embedding(vocabulary, _WORD_WIDTH)
         nn.init.normal_(self.words.weight, std=0.1)
@@ -45,7 +47,9 @@ class Locator(nn.Module):
         """[batch, views, points, KEYPOINT_SIZE], fading to zero out of view."""
         centre, mean_square = (logits.softmax(-1) @ self.moments).split([2, 1], -1)
         variance = (mean_square - centre.square().sum(-1, keepdim=True)).clamp(min=1e-4)
-        presence = torch.cat([logits, self.absent.expand(logits.shape[0], -1, -1, -1)], -1).softmax(-1)[..., -1:].neg() + 1
+        presence = (
+            torch.cat([logits, self.absent.expand(logits.shape[0], -1, -1, -1)], -1).softmax(-1)[..., -1:].neg() + 1
+        )
         return presence * torch.cat([centre, 0.5 * variance.log() + 2, torch.ones_like(presence)], -1)
 
     def forward(self, images: Tensor, tokens: Tensor, valid: Tensor | None = None) -> Tensor:

@@ -18,8 +18,11 @@ MANIFEST_FILE = "airvla.json"
 WEIGHTS_FILE = "model.safetensors"
 REFERENCE_FILE = "reference.safetensors"
 VOCABULARY_FILE = "vocabulary.txt"
+TOKENIZER_FILE = "tokenizer.model"
 
 Precision = Literal["fp32", "int8"]
+ResizeFilter = Literal["area", "bilinear", "bilinear-aliased"]
+Pi05Prompt = Literal["state", "padded-state", "no-state"]
 FileName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 
 
@@ -38,11 +41,13 @@ class Normalisation(Document):
 class Manifest(Conventions):
     format_version: Literal[1] = 1
     network: NetworkConfig
-    resize_filter: Literal["area"]
-    prompt_form: Literal["words"]
+    resize_filter: ResizeFilter
+    prompt_form: Literal["words", Pi05Prompt]
+    max_tokens: Annotated[int, Field(ge=2, le=1024)] = 200
     state_normalisation: Normalisation
     action_normalisation: Normalisation
     precision: Precision = "fp32"  # of the graph to fly when none is asked for
+    reference_images: Literal["recorded", "stock"] = "recorded"  # stock: not from this model's own data
     files: dict[FileName, str] = Field(default_factory=dict)  # SHA-256 by name
 
     @model_validator(mode="after")

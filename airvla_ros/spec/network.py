@@ -10,6 +10,7 @@ Layers = Annotated[int, Field(ge=1, le=128)]
 Width = Annotated[int, Field(ge=1, le=65536)]
 
 EULER_STEPS = 10
+MAX_VIEWS = 4
 
 
 class TransformerSize(Document):
@@ -52,6 +53,13 @@ class NetworkConfig(Document):
     horizon: Annotated[int, Field(ge=2, le=1000)]
     action_width: Width  # the robot's action, zero-padded
     movement: MovementConfig | None = MovementConfig()  # None is plain π0.5: one head for everything
+
+    @property
+    def views(self) -> range:
+        """How many views it can read."""
+        if isinstance(self.vision, SiglipSize):
+            return range(1, MAX_VIEWS + 1)
+        return range(self.vision.views, self.vision.views + 1)
 
 
 PI05 = NetworkConfig(

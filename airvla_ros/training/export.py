@@ -35,15 +35,30 @@ class _PrefixGraph(nn.Module):
 
 
 class _StepGraph(_PrefixGraph):
-    def forward(self, index: Tensor, x: Tensor, guide: Tensor, pull: Tensor, prefix: list[Tensor]) -> tuple[Tensor, ...]:  # type: ignore[override]
+    def forward(
+        self, index: Tensor, x: Tensor, guide: Tensor, pull: Tensor, prefix: list[Tensor]
+    ) -> tuple[Tensor, ...]:  # type: ignore[override]
         pooled, cos, sin, *cache = prefix
         layers = [KeysAndValues(*cache[first : first + 2]) for first in range(0, len(cache), 2)]
         return self.sampler.step(Prefix(layers, pooled, Rotation(cos, sin), None), index, x, guide, pull)
 
 
-def _trace(module: nn.Module, example: tuple[object, ...], dynamic: tuple[object, ...], inputs: list[str], outputs: list[str], path: Path) -> None:
+def _trace(
+    module: nn.Module,
+    example: tuple[object, ...],
+    dynamic: tuple[object, ...],
+    inputs: list[str],
+    outputs: list[str],
+    path: Path,
+) -> None:
     program = torch.onnx.export(
-        module.eval(), example, dynamic_shapes=dynamic, input_names=inputs, output_names=outputs, opset_version=_OPSET, verbose=False
+        module.eval(),
+        example,
+        dynamic_shapes=dynamic,
+        input_names=inputs,
+        output_names=outputs,
+        opset_version=_OPSET,
+        verbose=False,
     )
     assert program is not None
     # Fold the weights' transposes, which the default size limits leave in the graph.
@@ -59,7 +74,14 @@ def _write_graphs(sampler: Sampler, example: Inputs, prefix_path: Path, step_pat
     carried = ["pooled", "cos", "sin", *(f"{part}{layer}" for layer in layers for part in ("keys", "values"))]
     any_length = torch.export.Dim.DYNAMIC
     prefix = _PrefixGraph(sampler)
-    _trace(prefix, (images, tokens, state), (None, {0: any_length}, None), ["images", "tokens", "state"], carried, prefix_path)
+    _trace(
+        prefix,
+        (images, tokens, state),
+        (None, {0: any_length}, None),
+        ["images", "tokens", "state"],
+        carried,
+        prefix_path,
+    )
     _trace(
         _StepGraph(sampler),
         (torch.tensor(0), noise[None], guide, pull, [part.contiguous() for part in prefix(images, tokens, state)]),
@@ -83,9 +105,13 @@ def export(bundle: Bundle, precision: Precision) -> float:
         if precision == "int8":
             for source, target in zip(exact, graphs, strict=True):
                 # Seven-bit weights, because CPUs without VNNI saturate on eight.
-                quantize_dynamic(source, target, ["MatMul"], per_channel=True, reduce_range=True, weight_type=QuantType.QInt8)
+                quantize_dynamic(
+                    source, target, ["MatMul"], per_channel=True, reduce_range=True, weight_type=QuantType.QInt8
+                )
         error = reference.check(OnnxEngine(graphs[0], graphs[1]), precision)
         for graph in graphs:
             os.replace(graph, bundle.folder / graph.name)
-    replace(bundle, manifest=bundle.manifest.model_copy(update={"precision": precision})).with_files(*graph_files(precision))
+    replace(bundle, manifest=bundle.manifest.model_copy(update={"precision": precision})).with_files(
+        *graph_files(precision)
+    )
     return error

@@ -13,7 +13,9 @@ from airvla_ros.spec.bundle import REFERENCE_FILE, WEIGHTS_FILE, Bundle, Manifes
 from airvla_ros.spec.signals import Array
 
 
-def write_bundle(folder: Path, manifest: Manifest, network: Network, examples: Iterable[tuple[Array, Array, Array]]) -> Bundle:
+def write_bundle(
+    folder: Path, manifest: Manifest, network: Network, examples: Iterable[tuple[Array, Array, Array]]
+) -> Bundle:
     """`examples` are the images, tokens and state of the reference. Files already in `folder` join the bundle."""
     engine, rng = TorchEngine(network), np.random.default_rng(0)
     shape = network.config.horizon, network.config.action_width

@@ -4,13 +4,24 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
+from airvla_ros.spec.bundle import TOKENIZER_FILE, VOCABULARY_FILE, Bundle, Manifest, Pi05Prompt
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.signals import Array
 
 MAX_INSTRUCTION_LENGTH = 1000
+_BIN_EDGES = np.linspace(-1, 1, 257)[:-1]
+_PADDED_STATE = 32
+
+
+class Tokenizer(Protocol):
+    def encode(self, instruction: str, state: Array) -> Array:
+        """Token ids, unpadded. `state` is normalised."""
+
+    def unknown_words(self, instruction: str) -> list[str]: ...
 
 
 def clean_instruction(text: str) -> str:
@@ -51,7 +62,54 @@ class WordTokenizer:
     def unknown_words(self, instruction: str) -> list[str]:
         return [word for word in words(instruction) if word not in self._ids]
 
-    def encode(self, instruction: str) -> Array:
+    def encode(self, instruction: str, state: Array | None = None) -> Array:
         if not (said := words(instruction)):
             raise InputError(f"the instruction {instruction!r} has no words")
         return np.array([self._ids.get(word, 0) for word in said], dtype=np.int64)
+
+
+def pi05_prompt(instruction: str, state: Array, form: Pi05Prompt = "state") -> str:
+    """π0.5 reads its normalised state as text: one of 256 bins a value, or -1 below the range."""
+    task = clean_instruction(instruction)
+    if form == "no-state":
+        return task
+    if form == "padded-state":
+        state = np.pad(state, (0, max(_PADDED_STATE - len(state), 0)))
+    return f"Task: {task}, State: {' '.join(map(str, np.digitize(state, _BIN_EDGES) - 1))};\nAction: "
+
+
+class PieceTokenizer:
+    """π0.5's prompt, through a SentencePiece model."""
+
+    def __init__(self, path: Path, manifest: Manifest) -> None:
+        from sentencepiece import SentencePieceProcessor  # nano flies without it
+
+        assert manifest.prompt_form != "words"
+        self._form, self._limit = manifest.prompt_form, manifest.max_tokens
+        self._pieces = SentencePieceProcessor()
+        try:
+            self._pieces.LoadFromSerializedProto(path.read_bytes())
+        except RuntimeError as error:
+            raise InputError(f"{path} is not a SentencePiece model") from error
+        if (size := self._pieces.vocab_size()) > manifest.network.vocabulary:
+            raise InputError(f"{path} has {size} tokens, but the model embeds only {manifest.network.vocabulary}")
+
+    def unknown_words(self, instruction: str) -> list[str]:
+        unknown = self._pieces.unk_id()
+        return [word for word in clean_instruction(instruction).split() if unknown in self._pieces.encode(word)]
+
+    def encode(self, instruction: str, state: Array) -> Array:
+        ids = self._pieces.encode(pi05_prompt(instruction, state, self._form), add_bos=True)
+        if self._form == "no-state":
+            ids += self._pieces.encode("\n")
+        # Cutting it short, as openpi does, would drop the state and the cue to act.
+        if len(ids) > self._limit:
+            raise InputError(f"the instruction makes a prompt of {len(ids)} tokens; the limit is {self._limit}")
+        return np.array(ids, dtype=np.int64)
+
+
+def load_tokenizer(bundle: Bundle) -> Tokenizer | None:
+    """None for a checkpoint that was imported without one."""
+    if bundle.manifest.prompt_form == "words":
+        return WordTokenizer.load(bundle.file(VOCABULARY_FILE))
+    return PieceTokenizer(bundle.file(TOKENIZER_FILE), bundle.manifest) if bundle.has(TOKENIZER_FILE) else None

@@ -2,6 +2,7 @@
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.signals import Array
@@ -37,4 +38,14 @@ def _area(image: Array, width: int, height: int) -> Array:
     return cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA)
 
 
-_FILTERS = {"area": _area}
+def _bilinear(image: Array, width: int, height: int) -> Array:
+    """As openpi resizes: Pillow widens the filter when it shrinks."""
+    return np.asarray(Image.fromarray(image).resize((width, height), Image.Resampling.BILINEAR))
+
+
+def _bilinear_aliased(image: Array, width: int, height: int) -> Array:
+    """As LeRobot resizes: four source pixels each, however far it shrinks."""
+    return cv2.resize(image, (width, height), interpolation=cv2.INTER_LINEAR)
+
+
+_FILTERS = {"area": _area, "bilinear": _bilinear, "bilinear-aliased": _bilinear_aliased}

@@ -1,0 +1,1 @@
+"""From a LeRobot or openpi checkpoint to a bundle."""

@@ -1,0 +1,65 @@
+"""Observations for a bundle's reference, as images, tokens and state in the network's own terms."""
+
+from pathlib import Path
+
+import numpy as np
+
+from airvla_ros.data.episodes import Dataset
+from airvla_ros.engines.engine import Reference
+from airvla_ros.spec.bundle import REFERENCE_FILE, Bundle, Manifest
+from airvla_ros.spec.errors import InputError
+from airvla_ros.spec.signals import Array
+from airvla_ros.transforms.actions import normalise
+from airvla_ros.transforms.prompt import Tokenizer
+from airvla_ros.transforms.resize import fit_square
+
+Example = tuple[Array, Array, Array]
+_CASES = 2  # every load replays them, and a full-size chunk takes seconds on a CPU
+_STOCK_TOKENS = 48
+
+
+def _example(
+    views: list[Array], instruction: str, state: Array, manifest: Manifest, tokenizer: Tokenizer | None
+) -> Example:
+    images = np.stack([fit_square(view, manifest.network.image_size, manifest.resize_filter) for view in views])
+    if tokenizer is not None:
+        return images, tokenizer.encode(instruction, state), state
+    length = min(_STOCK_TOKENS, manifest.max_tokens)
+    return images, np.random.default_rng(0).integers(manifest.network.vocabulary, size=length), state
+
+
+def recorded_examples(path: Path, manifest: Manifest, tokenizer: Tokenizer | None) -> list[Example]:
+    """Moments spread over a dataset, which must be in the model's own units."""
+    dataset, examples = Dataset(path), []
+    for case in range(_CASES):
+        index = case * len(dataset) // _CASES
+        row = (case + 1) * len(dataset.read(index, images=False).state) // (_CASES + 1)
+        episode = dataset.read(index, slice(row, row + 1))
+        if missing := [camera for camera in manifest.cameras if camera not in episode.images]:
+            raise InputError(f"{path} has no camera '{missing[0]}', only {', '.join(episode.images)}; see --cameras")
+        if episode.state.shape[1] != manifest.state_size:
+            raise InputError(f"{path} has states of {episode.state.shape[1]} values, not {manifest.state_size}")
+        views = [episode.images[camera][0] for camera in manifest.cameras]
+        state = normalise(episode.state[0], manifest.state_normalisation)
+        examples.append(_example(views, episode.instruction, state, manifest, tokenizer))
+    return examples
+
+
+def stock_examples(manifest: Manifest, tokenizer: Tokenizer | None) -> list[Example]:
+    """Camera frames of our simulator, which the shipped model carries. Without it, blotches of colour."""
+    rng, views = np.random.default_rng(0), len(manifest.cameras)
+    try:
+        cases = Reference.load(Bundle.open("nano").file(REFERENCE_FILE)).cases
+        frames = [image for inputs, _ in cases for image in inputs.images]
+    except InputError:
+        frames = list(rng.integers(256, size=(_CASES * views, 12, 12, 3), dtype=np.uint8))
+    return [
+        _example(
+            [frames[(case * views + view) % len(frames)] for view in range(views)],
+            "put the red cube on the plate",
+            rng.uniform(-1, 1, manifest.state_size).astype(np.float32),
+            manifest,
+            tokenizer,
+        )
+        for case in range(_CASES)
+    ]
