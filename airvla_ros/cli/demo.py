@@ -4,7 +4,12 @@ from airvla_ros.cli.common import Json, Model, Seed, report
 
 
 def command(
-    *, instruction: str | None = None, seed: Seed = 0, model: Model = "nano", out: Path | None = None, json: Json = False
+    *,
+    instruction: str | None = None,
+    seed: Seed = 0,
+    model: Model = "nano",
+    out: Path | None = None,
+    json: Json = False,
 ) -> int:
     """Fly a pick-and-place in the simulator through the three nodes, and keep a video and a bag.
 

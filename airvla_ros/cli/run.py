@@ -10,20 +10,20 @@ def command(
     model: Model,
     config: str = "generic",
     namespace: str = "",
-    provider: str = "cpu",
+    provider: str = "auto",
     use_sim_time: Annotated[bool, Parameter(negative="")] = False,
     dry_run: Annotated[bool, Parameter(negative="")] = False,
-) -> None:
+) -> int:
     """Run the nodes without `ros2 launch`. Nothing is commanded until they are enabled.
 
     Args:
         config: The aircraft's YAML file, or the name of a shipped one.
         namespace: For the nodes and their relative topics.
-        provider: ONNX Runtime's: cpu, cuda or tensorrt.
+        provider: cpu, cuda, tensorrt, or auto for the fastest that passes the reference check.
         use_sim_time: Follow `/clock`.
         dry_run: Do everything but command the controllers.
     """
     from airvla_ros.nodes.graph import onboard_graph
     from airvla_ros.nodes.processes import run_until_stopped
 
-    run_until_stopped(onboard_graph(model, config, namespace, provider, use_sim_time, dry_run))
+    return run_until_stopped(onboard_graph(model, config, namespace, provider, use_sim_time, dry_run))

@@ -13,6 +13,7 @@ from airvla_ros.sim.score import Referee
 from airvla_ros.sim.tasks import FIRST_TRAINING_SEED, pick_and_place
 from airvla_ros.sim.workers import map_on_cores, shared_simulator
 from airvla_ros.sim.world import World
+from airvla_ros.spec.conventions import UAV_SIZE
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.files import read_document, write_document
 from airvla_ros.spec.signals import Array, Command
@@ -34,18 +35,18 @@ class _Mischief:
     def active(self) -> bool:
         return self._steps_left > 0
 
-    def spoil(self, command: Command, world: World) -> Command:
-        rng = self._rng
+    def spoil(self, action: Array, world: World) -> Command:
+        rng, command = self._rng, Command.of(action)
         self._steps_left -= 1
         if not self.active and rng.random() < self._chance:
             self._steps_left = int(rng.integers(3, 8))
             strength = np.clip(0.04 + 0.8 * (world.grasp_point[2] - TABLE_HEIGHT), 0.04, 0.3)
             self._spoiled = Command(
                 uav=rng.normal(0, strength, 4) * (1, 1, 0.7, 1) * (rng.random() < 0.8),
-                joints=command.joints + rng.normal(0, 0.04, len(command.joints)) * (rng.random() < 0.25),
-                gripper=rng.choice([command.gripper or 0, 0, FINGER_TRAVEL], p=(0.7, 0.24, 0.06)),
+                joints=action[UAV_SIZE:-1] + rng.normal(0, 0.04, len(CONVENTIONS.joint_names)) * (rng.random() < 0.25),
+                gripper=rng.choice([action[-1], 0, FINGER_TRAVEL], p=(0.7, 0.24, 0.06)),
             )
-        return self._spoiled if self.active else replace(command, uav=command.uav + self._drift)
+        return self._spoiled if self.active else replace(command, uav=action[:UAV_SIZE] + self._drift)
 
 
 def _keypoints(world: World) -> Array:
@@ -62,9 +63,8 @@ def record(world: World, cameras: Cameras, seed: int) -> Episode | None:
     while steps_done < _STEPS_AFTER_SUCCESS:
         if world.time > _TIME_LIMIT:
             return None
-        command = demonstrate(world)
-        world.apply(mischief.spoil(command, world))
-        action = np.hstack([command.uav, command.joints, command.gripper or 0])
+        action = demonstrate(world)
+        world.apply(mischief.spoil(action, world))
         frames.append((world.state, action, _keypoints(world), mischief.active, *cameras.views().values()))
         world.advance(1 / CONVENTIONS.step_rate)
         referee.watch()

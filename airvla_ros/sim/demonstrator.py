@@ -6,7 +6,7 @@ import numpy as np
 
 from airvla_ros.sim.scene import CONTAINER_RADIUS, FINGER_TRAVEL, STOWED, TABLE_HEIGHT
 from airvla_ros.sim.world import World
-from airvla_ros.spec.signals import Array, Command
+from airvla_ros.spec.signals import Array
 from airvla_ros.transforms.frames import rotate_about_z
 
 REACHING = np.array([0, -1.6, 0, -2.1, 0, 0.5 + math.pi, math.pi / 4])  # the hand points straight down
@@ -16,7 +16,8 @@ _SPEED, _CLIMB_SPEED, _YAW_RATE = 0.35, 0.3, 0.3
 _JOINT_STEP = 0.08
 
 
-def demonstrate(world: World) -> Command:
+def demonstrate(world: World) -> Array:
+    """One action, in the simulator's conventions."""
     task, yaw, finger = world.task, world.odometry.yaw, world.state[-1]
     target, container = world.position(task.target), world.position(task.container)
     hand = world.position("base") + rotate_about_z(_GRASP_POINT, yaw)
@@ -26,7 +27,7 @@ def demonstrate(world: World) -> Command:
     if over_container and not holding and target[2] < TABLE_HEIGHT + 0.1:
         climb = np.clip(2 * (TABLE_HEIGHT + _CRUISE_HEIGHT - hand[2]), -_CLIMB_SPEED, _CLIMB_SPEED)
         clear = hand[2] > TABLE_HEIGHT + 0.2
-        return Command(np.array([0, 0, climb, 0]), _toward(world, STOWED if clear else REACHING), FINGER_TRAVEL)
+        return np.hstack([0, 0, climb, 0, _toward(world, STOWED if clear else REACHING), FINGER_TRAVEL])
 
     goal = container + np.array([0, 0, 0.05]) if holding else target
     offset = rotate_about_z(goal - hand, -yaw)
@@ -43,10 +44,12 @@ def demonstrate(world: World) -> Command:
         misalignment = max(distance, math.hypot(*miss[:2]) if height < 0.06 else 0)
         wanted_height = 0 if close else np.interp(misalignment, (0.011, 0.025, 0.2), (0, 0.06, _CRUISE_HEIGHT))
     reach = 1 if holding else np.clip((0.45 - distance) / 0.2, 0, 1)
-    return Command(
-        _fly_toward(offset, float(wanted_height)),
-        _toward(world, STOWED + reach * (REACHING - STOWED)),
-        0 if close else FINGER_TRAVEL,
+    return np.hstack(
+        [
+            _fly_toward(offset, float(wanted_height)),
+            _toward(world, STOWED + reach * (REACHING - STOWED)),
+            0 if close else FINGER_TRAVEL,
+        ]
     )
 
 

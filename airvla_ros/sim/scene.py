@@ -97,7 +97,11 @@ def _airframe() -> str:
 
 def _things() -> str:
     r, wide = OBJECT_RADIUS, CONTAINER_RADIUS
-    shapes = (f'type="box" size="{r} {r} {r}"', f'type="cylinder" size="{r} {r * 1.2}"', f'type="sphere" size="{r * 1.1}"')
+    shapes = (
+        f'type="box" size="{r} {r} {r}"',
+        f'type="cylinder" size="{r} {r * 1.2}"',
+        f'type="sphere" size="{r * 1.1}"',
+    )
     objects = "".join(
         f'<body name="{name}"><freejoint name="{name}"/><geom name="{name}" class="solid" {shape} mass="0.08"/></body>'
         for name, shape in zip(OBJECTS, shapes, strict=True)

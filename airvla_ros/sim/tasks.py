@@ -73,7 +73,9 @@ def pick_and_place(seed: int) -> Task:
         return options[rng.integers(len(options))]
 
     def colour(hue: float, spread: float, saturation: tuple[float, float], value: tuple[float, float]) -> Colour:
-        return colorsys.hsv_to_rgb((hue + rng.uniform(-spread, spread)) % 1, rng.uniform(*saturation), rng.uniform(*value))
+        return colorsys.hsv_to_rgb(
+            (hue + rng.uniform(-spread, spread)) % 1, rng.uniform(*saturation), rng.uniform(*value)
+        )
 
     colour_names = dict(zip(OBJECTS, map(str, rng.permutation(list(HUES))), strict=False))
     colours = {thing: colour(HUES[name], 0.02, (0.8, 1), (0.8, 1)) for thing, name in colour_names.items()}
@@ -96,7 +98,9 @@ def pick_and_place(seed: int) -> Task:
         colour_names=colour_names,
         colours=colours,
         places=_layout(rng),
-        start=np.array([distance * math.cos(bearing), distance * math.sin(bearing), height, rng.uniform(-math.pi, math.pi)]),
+        start=np.array(
+            [distance * math.cos(bearing), distance * math.sin(bearing), height, rng.uniform(-math.pi, math.pi)]
+        ),
         start_joints=STOWED + rng.uniform(-0.06, 0.06, len(STOWED)),
         brightness=rng.uniform(0.8, 1.2),
     )

@@ -1,6 +1,7 @@
 """The physics of one episode."""
 
 import math
+from collections.abc import Sequence
 
 import mujoco
 import numpy as np
@@ -12,7 +13,6 @@ from airvla_ros.spec.signals import Array, Command, Odometry
 from airvla_ros.transforms.frames import yaw_of
 
 TICK = 0.01  # the autopilot's period
-COMMAND_TIMEOUT = 0.5  # after which the autopilot hovers, as a real one would
 
 
 def _yaw_quaternion(yaw: float) -> tuple[float, float, float, float]:
@@ -26,6 +26,7 @@ class World:
         self._base = self.data.body("base")
         self._state_slots = [self.model.joint(name).qposadr[0] for name in scene.CONVENTIONS.state_fields]
         self._thrusts, self._joint_targets, self._finger_target = np.split(self.data.ctrl, [len(scene.ROTORS), -1])
+        self.command_timeout = 0.5  # after which the autopilot hovers, as a real one would
         self.reset(task)
 
     def reset(self, task: Task) -> None:
@@ -64,22 +65,36 @@ class World:
 
     def move_arm(self, joints: Array) -> None:
         self._joint_targets[:] = joints
+        self._trajectory: tuple[Array, Array] | None = None
+
+    def follow(self, delays: Sequence[float], points: Sequence[Array]) -> None:
+        """Move the arm through points, each so many seconds from now, in straight lines from its present targets."""
+        self._trajectory = self.time + np.array([0, *delays]), np.transpose([self._joint_targets, *points])
 
     def move_gripper(self, position: float) -> None:
         self._finger_target[:] = position
 
     def apply(self, command: Command) -> None:
-        self.fly(command.uav)
-        self.move_arm(command.joints)
+        if command.uav is not None:
+            self.fly(command.uav)
+        if command.joints is not None:
+            self.move_arm(command.joints)
         if command.gripper is not None:
             self.move_gripper(command.gripper)
 
     def advance(self, seconds: float) -> None:
         for _ in range(round(seconds / TICK)):
-            fresh = self.time - self._commanded_at < COMMAND_TIMEOUT
+            if self._trajectory:
+                times, joints = self._trajectory
+                self._joint_targets[:] = [np.interp(self.time + TICK, times, joint) for joint in joints]
+            fresh = self.time - self._commanded_at < self.command_timeout
             command = self._velocity_command if fresh else np.zeros(4)
             self._thrusts[:] = self._autopilot.thrusts(command, self.rotation, self.velocity, self.body_rates, TICK)
             mujoco.mj_step(self.model, self.data, round(TICK / self.model.opt.timestep))
+
+    @property
+    def moving_on_command(self) -> bool:
+        return bool(self._velocity_command.any())
 
     @property
     def time(self) -> float:
@@ -108,7 +123,7 @@ class World:
 
     @property
     def odometry(self) -> Odometry:
-        return Odometry(self.position("base"), yaw_of(*self.quaternion))
+        return Odometry(self.position("base"), yaw_of(*self.quaternion), self.velocity.copy())
 
     @property
     def grasp_point(self) -> Array:

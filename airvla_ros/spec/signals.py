@@ -1,9 +1,12 @@
 """The values that travel from the sensors to the controllers. SI units, times in seconds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
+
+from airvla_ros.spec.conventions import UAV_SIZE
 
 Array = NDArray[Any]
 
@@ -12,6 +15,8 @@ Array = NDArray[Any]
 class Odometry:
     position: Array  # world frame, z up
     yaw: float  # counter-clockwise from the world's x axis
+    velocity: Array = field(default_factory=lambda: np.zeros(3))  # world frame
+    resets: int = 0  # changes when the estimator jumps
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,13 @@ class ActionChunk:
 
 @dataclass(frozen=True)
 class Command:
-    uav: Array
-    joints: Array
-    gripper: float | None  # None leaves the gripper as it is
+    """None says nothing to that controller."""
+
+    uav: Array | None = None
+    joints: Array | None = None
+    gripper: float | None = None
+
+    @classmethod
+    def of(cls, row: Array) -> "Command":
+        """From UAV, joint and gripper values side by side."""
+        return cls(row[:UAV_SIZE], row[UAV_SIZE:-1], float(row[-1]))

@@ -9,8 +9,8 @@ from airvla_ros.data.episodes import Dataset, Episode
 from airvla_ros.spec.bundle import Manifest
 from airvla_ros.spec.signals import Array
 from airvla_ros.transforms.actions import normalise
-from airvla_ros.transforms.resize import fit_square
 from airvla_ros.transforms.prompt import WordTokenizer
+from airvla_ros.transforms.resize import fit_square
 
 
 def model_images(episode: Episode, manifest: Manifest) -> Array:

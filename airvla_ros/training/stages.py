@@ -35,7 +35,9 @@ class Schedule:
         return Schedule(steps, self.batch, self.peak_rate, int(self.warmup * factor), self.final_rate)
 
 
-def optimise(trained: nn.Module, loss: Callable[[int], Tensor], schedule: Schedule, checkpoint: Path, seed: int) -> None:
+def optimise(
+    trained: nn.Module, loss: Callable[[int], Tensor], schedule: Schedule, checkpoint: Path, seed: int
+) -> None:
     """Minimise `loss(batch size)` over `trained`. Each step seeds itself, so a resumed run ends the same."""
     parameters = dict(trained.named_parameters())
     optimiser = torch.optim.AdamW(parameters.values(), betas=(0.9, 0.95), weight_decay=0.01, fused=True)

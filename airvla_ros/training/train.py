@@ -98,7 +98,11 @@ def train(data: Path, out: Path, length: float = 1, seed: int = 0) -> tuple[Bund
     _claim(checkpoints, Run(manifest=manifest, frames=len(frames.state), seed=seed, length=length))
 
     def plan(stage: str) -> tuple[Schedule, Path, int]:
-        return SCHEDULES[stage].scaled(length), checkpoints / f"{stage}.safetensors", seed * 10 + list(SCHEDULES).index(stage)
+        return (
+            SCHEDULES[stage].scaled(length),
+            checkpoints / f"{stage}.safetensors",
+            seed * 10 + list(SCHEDULES).index(stage),
+        )
 
     rows = frames.undisturbed()
     held_out = frames.episode[rows] % _HELD_OUT_EVERY == 0
@@ -125,7 +129,9 @@ def train(data: Path, out: Path, length: float = 1, seed: int = 0) -> tuple[Bund
 
     with torch.no_grad():
         torch.manual_seed(seed)
-        held_out_loss = float(_flow_loss(network, frames, keypoints, held_out_rows[torch.randperm(len(held_out_rows))[:2048]]))
+        held_out_loss = float(
+            _flow_loss(network, frames, keypoints, held_out_rows[torch.randperm(len(held_out_rows))[:2048]])
+        )
     console.print(f"held-out loss {held_out_loss:.4f}")
     with atomic(out) as draft:
         draft.mkdir()

@@ -28,7 +28,9 @@ def _keypoint_loss(locator: Locator, logits: Tensor, labels: Tensor) -> Tensor:
     return functional.kl_div(predicted, wanted, reduction="none").sum(-1).mean() + 10 * miss.mean()
 
 
-def train_locator(locator: Locator, frames: Frames, episodes: Tensor, schedule: Schedule, checkpoint: Path, seed: int) -> None:
+def train_locator(
+    locator: Locator, frames: Frames, episodes: Tensor, schedule: Schedule, checkpoint: Path, seed: int
+) -> None:
     @functools.cache  # a finished stage never asks
     def samples() -> tuple[Tensor, Tensor, Tensor]:
         stride = len(frames.episode) // _LOCATOR_FRAMES + 1

@@ -1,0 +1,241 @@
+"""Decide, at each tick, whether the aircraft follows the policy, holds, or is left alone."""
+
+import math
+from enum import Enum
+
+import numpy as np
+
+from airvla_ros.control.limits import Limiter, outside
+from airvla_ros.control.matching import Proprioception
+from airvla_ros.control.playback import Playback, checked
+from airvla_ros.control.station import Station, jumped
+from airvla_ros.control.timeline import end_of
+from airvla_ros.control.watch import CLOCK_SLACK, Instant, Watch
+from airvla_ros.spec.conventions import UAV_SIZE
+from airvla_ros.spec.errors import InputError
+from airvla_ros.spec.robot import RobotConfig
+from airvla_ros.spec.signals import ActionChunk, Array, Command, Odometry
+
+_LONGEST_STEP = 0.1  # a late tick may not make up for more lost time than this
+
+
+class State(Enum):
+    DISABLED = "disabled"  # commands nothing
+    STANDBY = "standby"  # enabled, and waiting for the pilot to hand over
+    HOLDING = "holding"  # keeps its place until a good chunk comes
+    FLYING = "flying"
+    HALTED = "halted"  # keeps its place until it is enabled again
+    STOPPING = "stopping"  # brakes, and is then disabled
+
+
+class Supervisor:
+    def __init__(
+        self,
+        config: RobotConfig,
+        odometry_name: str = "odometry",
+        peers: tuple[str, ...] = (),
+        mode: Watch | None = None,
+    ) -> None:
+        """`peers` are the nodes that must send heartbeats. `mode` is for an autopilot that reports its mode."""
+        self.state, self.reason = State.DISABLED, "not enabled"
+        self.fault = ""  # what interrupted the flight, until it goes on or is enabled again
+        self.body = Proprioception(config, config.state_fields, odometry_name)
+        self._config = config
+        self._playback, self._limiter, self._station = Playback(), Limiter(config), Station()
+        self._clock = Watch("the ROS clock", config.timing.heartbeat_deadline)
+        self._peers = {name: Watch(f"the {name} node", config.timing.heartbeat_deadline) for name in peers}
+        self._peer_problems: dict[str, str] = {}
+        self._mode, self._mode_problem = mode, ""
+        self._instruction = ""
+        self._last_tick: Instant | None = None
+        self._void_until = -math.inf
+        self._chunk_problem = ""
+        self._held_since = 0.0
+
+    @property
+    def watches(self) -> list[Watch]:
+        return [self._clock, *([self._mode] if self._mode else []), *self.body.watches, *self._peers.values()]
+
+    @property
+    def chunk(self) -> ActionChunk | None:
+        return self._playback.chunk
+
+    @property
+    def yaw(self) -> float:
+        """The last one known, so that braking keeps its direction when odometry is lost."""
+        stream = self.body.odometry
+        return stream.latest.yaw if stream and stream.samples else 0
+
+    def enable(self, now: Instant) -> None:
+        if self.state not in (State.FLYING, State.STANDBY):
+            self._void(now)
+            self.fault = ""
+            self._enter(State.STANDBY if self.state is State.DISABLED else State.HOLDING, "enabled")
+
+    def disable(self, now: Instant) -> None:
+        self._void(now)
+        self._enter(State.DISABLED if self.state in (State.DISABLED, State.STANDBY) else State.STOPPING, "not enabled")
+
+    def set_instruction(self, instruction: str, now: Instant) -> None:
+        """An empty one cancels."""
+        if instruction != self._instruction:
+            self._instruction = instruction
+            self._void(now)
+            if self.state is State.FLYING:
+                self._enter(State.HOLDING, "the instruction changed")
+
+    def set_mode(self, problem: str, now: Instant) -> None:
+        """`problem` says why the autopilot would not take commands, and is empty if it would."""
+        assert self._mode is not None
+        self._mode.beat(now)
+        self._mode_problem = problem
+        if problem and self.state not in (State.DISABLED, State.STANDBY):
+            self._give_way(problem, now)
+
+    def add_heartbeat(self, node: str, problem: str, now: Instant) -> None:
+        if node in self._peers:
+            self._peers[node].beat(now)
+            self._peer_problems[node] = problem
+
+    def add_odometry(self, stamp: float, odometry: Odometry, now: Instant) -> None:
+        stream = self.body.odometry
+        before = stream.samples[-1] if stream and stream.samples else None
+        if not self.body.add_odometry(stamp, odometry, now) or before is None:
+            return
+        leapt = jumped(before[1], odometry, abs(stamp - before[0]))
+        if leapt or odometry.resets != before[1].resets:
+            self._station.release()
+            self._void(now)
+            if leapt and self.state in (State.FLYING, State.HOLDING):  # the fence has moved with the estimate
+                self.fault = "the odometry jumped"
+                self._enter(State.HALTED, self.fault)
+            elif self.state is State.FLYING:
+                self._enter(State.HOLDING, "the estimator was reset")
+
+    def add_chunk(self, chunk: ActionChunk, now: Instant) -> None:
+        if self.state not in (State.HOLDING, State.FLYING):
+            return
+        try:
+            chunk = checked(chunk, tuple(self._config.arm.joints))
+            if chunk.stamp > now.ros + CLOCK_SLACK:
+                raise InputError("the chunk is stamped in the future")
+        except InputError as error:
+            self.refuse_chunk(str(error), now)
+            return
+        if chunk.stamp <= max(self._void_until, self.chunk.stamp if self.chunk else -math.inf):
+            return
+        if chunk.instruction != self._instruction or not self._instruction:
+            self._chunk_problem = "the chunk is for an instruction that is not in force"
+        elif end_of(chunk) <= now.ros:
+            self._chunk_problem = "the chunk was stale when it arrived"
+        else:
+            self._chunk_problem = ""
+            self._playback.start(chunk, now.ros)
+
+    def refuse_chunk(self, reason: str, now: Instant) -> None:
+        self._void(now)
+        self._chunk_problem = reason
+
+    def tick(self, now: Instant) -> Command:
+        dt = self._elapsed(now)
+        if self.state is State.DISABLED:
+            return Command()
+        mode_problem = self._mode and (self._mode.problem(now) or self._mode_problem)
+        if self.state is State.STANDBY:
+            self._void(now)
+            if mode_problem:
+                self.reason = mode_problem
+                return Command()
+            self._enter(State.HOLDING, "enabled")
+        if self.state is State.STOPPING and not self._limiter.uav.any():
+            self._enter(State.DISABLED, self.reason)
+            return Command()
+        row = self._choose_row(mode_problem or self.problem(now), now)
+        return self._hold(now, dt) if row is None else self._follow(row, now, dt)
+
+    def problem(self, now: Instant) -> str:
+        """Why the aircraft may not follow a chunk now."""
+        for watch in (self._clock, *self.body.watches, *self._peers.values()):
+            if problem := watch.problem(now):
+                return problem
+        odometry, fence = self._odometry(now), self._config.fence
+        return (
+            next(filter(None, self._peer_problems.values()), "")
+            or (outside(fence, odometry.position) if fence and odometry else "")
+            or self._limiter.beyond_range(self._measured()[:-1])
+        )
+
+    def _choose_row(self, problem: str, now: Instant) -> Array | None:
+        if self.state not in (State.FLYING, State.HOLDING):
+            return None
+        if problem:
+            self._void(now)
+        if (row := self._playback.row(now.ros)) is not None:
+            self.fault = ""
+            self._enter(State.FLYING, "")
+            return row
+        reason = problem or self._chunk_problem
+        if self.state is State.FLYING:
+            self.fault, self._held_since = reason or "the chunk is stale and no new one has come", now.steady
+        if self.fault and now.steady - self._held_since > self._config.timing.halt_after:
+            self._enter(State.HALTED, f"held for too long: {reason or self.fault}")
+        else:
+            self._enter(
+                State.HOLDING,
+                reason or self.fault or ("waiting for a chunk" if self._instruction else "no instruction"),
+            )
+        return None
+
+    def _follow(self, row: Array, now: Instant, dt: float) -> Command:
+        limiter, measured = self._limiter, self._measured()
+        self._station.release()
+        limiter.fly(row[:UAV_SIZE], self._odometry(now), dt)
+        limiter.reach(row[UAV_SIZE:-1], measured[:-1], dt)
+        limiter.grip(row[-1], measured[-1], dt)
+        return Command(limiter.uav, limiter.joints, limiter.gripper)
+
+    def _hold(self, now: Instant, dt: float) -> Command:
+        limiter, was_moving = self._limiter, self._limiter.uav.any()
+        odometry = None if self.state is State.STOPPING else self._odometry(now)
+        if odometry is None:
+            self._station.release()
+        limiter.fly(self._station.velocity(odometry, dt) if odometry else np.zeros(UAV_SIZE), odometry, dt)
+        # Without odometry, brake and fall silent: the autopilot holds better than a zero velocity does.
+        return Command(limiter.uav if odometry or was_moving else None, limiter.joints, limiter.gripper)
+
+    def _give_way(self, reason: str, now: Instant) -> None:
+        self._void(now)
+        self.fault = reason if self.state is State.FLYING else self.fault
+        self._enter(State.DISABLED, reason)
+
+    def _enter(self, state: State, reason: str) -> None:
+        if state is State.DISABLED:
+            self._limiter.forget()
+            self._station.release()
+        self.state, self.reason = state, reason
+
+    def _void(self, now: Instant) -> None:
+        """Drop the chunk, and those still on their way from earlier observations."""
+        self._playback.chunk, self._void_until, self._chunk_problem = None, now.ros, ""
+
+    def _elapsed(self, now: Instant) -> float:
+        """Time for the limits: that of the ROS clock, unless it has stalled or jumped."""
+        last, self._last_tick = self._last_tick or now, now
+        dt = now.ros - last.ros
+        if dt < 0:
+            self._station.release()
+            self.refuse_chunk("the ROS clock jumped back", now)
+        if dt > 0 or (now is last and now.ros > 0):
+            self._clock.beat(now)
+        else:
+            self._clock.complain("stands still; with use_sim_time, is /clock published?")
+        stalled = dt < 0 or (dt == 0 and self._clock.problem(now))
+        steady_dt = now.steady - last.steady
+        return min(steady_dt if stalled or dt > steady_dt + 1 else dt, _LONGEST_STEP)
+
+    def _odometry(self, now: Instant) -> Odometry | None:
+        stream = self.body.odometry
+        return stream.latest if stream and not stream.watch.problem(now) else None
+
+    def _measured(self) -> Array:
+        return np.array([stream.latest for stream in self.body.joints.values()])

@@ -1,0 +1,106 @@
+"""The action node: the newest observation in, a chunk out."""
+
+import threading
+import time
+from collections import deque
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+import airvla_ros.msg as msg
+from airvla_ros.engines.policy import Policy
+from airvla_ros.nodes import inputs, topics
+from airvla_ros.nodes.diagnostics import publish_diagnostics
+from airvla_ros.nodes.display import Display
+from airvla_ros.nodes.messages import chunk_message, observation_from
+from airvla_ros.nodes.shell import HEARTBEAT_PERIOD, NEWEST, RELIABLE, Shell, run
+from airvla_ros.spec.errors import InputError
+from airvla_ros.spec.signals import ActionChunk
+
+_PROBLEM_LIFETIME = 1.0  # after which a refused observation is no longer the reason for anything
+
+
+class ActionNode(Shell):
+    def __init__(self) -> None:
+        super().__init__("action")
+        config = inputs.config_parameter(self)
+        options: dict[str, Any] = {
+            "engine": self.parameter("engine", "", "onnx or torch; the fastest when empty.") or None,
+            "precision": self.parameter("precision", "", "The bundle's own when empty.") or None,
+            "provider": self.parameter("provider", "auto", "cpu, cuda, tensorrt, or auto for the fastest."),
+            "threads": self.parameter("threads", 1, "CPU threads for inference."),
+        }
+        self._policy = Policy.load(inputs.model_parameter(self), **options)
+        self.get_logger().info(f"running on {self._policy.engine.description}")
+        self._previous: ActionChunk | None = None
+        self._durations: deque[float] = deque([0], maxlen=9)
+        self._latency = 0.0
+        self._refusal = "", 0.0
+        self._chunks = self.create_publisher(msg.ActionChunk, topics.ACTION_CHUNK, NEWEST)
+        self._heartbeats = self.create_publisher(msg.Heartbeat, topics.HEARTBEAT, RELIABLE)
+        self._display = Display(self, config.flight.odometry_frame)
+        # A queue of one: whatever arrives during inference, only the newest is answered.
+        self.create_subscription(msg.Observation, topics.OBSERVATION, self._answer, NEWEST)
+        publish_diagnostics(self, [], self._summary)
+        self._stopped = threading.Event()
+        # On a thread, since a large model keeps the executor for longer than the heartbeat's deadline.
+        self._heart = threading.Thread(target=self._beat, daemon=True)
+        self._heart.start()
+
+    def _answer(self, message: Any) -> None:
+        if not self.active:
+            return
+        now = self.now()
+        try:
+            seen = observation_from(message, self._policy.spec.state_fields)
+            self._policy.check_instruction(seen.instruction)
+            started = time.monotonic()
+            chunk = self._policy.infer(
+                seen.images,
+                seen.state,
+                seen.instruction,
+                None,
+                seen.odometry,
+                self._previous,
+                seen.stamp,
+                delay=now.ros - seen.stamp + median(self._durations),
+            )
+        except InputError as error:
+            self._refusal = str(error), now.steady
+            self.warn("no chunk", str(error))
+            return
+        self._durations.append(time.monotonic() - started)
+        self._chunks.publish(chunk_message(chunk))
+        self._latency, self._refusal = self.now().ros - seen.stamp, ("", 0)
+        # The splitter refuses a chunk that is not finite. Guiding by it would spoil the next one too.
+        finite = all(np.isfinite(part).all() for part in (chunk.uav, chunk.joints, chunk.gripper))
+        self._previous = chunk if finite else None
+        if finite:
+            self._display.show(chunk, seen.odometry)
+
+    def _problem(self) -> str:
+        problem, since = self._refusal
+        if not self.active:
+            return "the action node is inactive"
+        return problem if time.monotonic() - since < _PROBLEM_LIFETIME else ""
+
+    def _summary(self) -> tuple[str, dict[str, object]]:
+        return self._problem(), {
+            "engine": self._policy.engine.description,
+            "inference_ms": round(1000 * median(self._durations), 2),
+            "observation_to_chunk_ms": round(1000 * self._latency, 2),
+        }
+
+    def _beat(self) -> None:
+        while not self._stopped.wait(HEARTBEAT_PERIOD):
+            self._heartbeats.publish(msg.Heartbeat(node="action", problem=self._problem()))
+
+    def wind_down(self) -> bool:
+        self._stopped.set()
+        self._heart.join()
+        return True
+
+
+if __name__ == "__main__":
+    run(ActionNode)

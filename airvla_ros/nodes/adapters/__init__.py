@@ -1,0 +1,43 @@
+"""One small file for each kind of controller, found by the name that the config gives."""
+
+import importlib
+from typing import Any
+
+from airvla_ros.control.supervisor import State, Supervisor
+from airvla_ros.nodes.adapters.base import ArmAdapter, FlightAdapter, GripperAdapter
+from airvla_ros.nodes.shell import Shell
+from airvla_ros.spec.errors import InputError
+from airvla_ros.spec.robot import Flight, RobotConfig
+from airvla_ros.spec.signals import Command
+
+
+def _adapter(kind: str, name: str) -> Any:
+    try:
+        return importlib.import_module(f"{__name__}.{kind}_{name}").Adapter
+    except ModuleNotFoundError as error:
+        raise InputError(f"the {name} adapter needs the ROS package {error.name}, which is not installed") from error
+
+
+def flight_adapter(node: Shell, config: Flight) -> FlightAdapter:
+    adapter: FlightAdapter = _adapter("flight", config.adapter.removesuffix("_stamped"))(node, config)
+    return adapter
+
+
+class Controllers:
+    """The publishers that can move the aircraft. A dry run never makes them."""
+
+    def __init__(self, node: Shell, config: RobotConfig, flight: FlightAdapter) -> None:
+        self._flight = flight
+        flight.advertise()
+        self._arm: ArmAdapter = _adapter("arm", config.arm.adapter)(node, config)
+        self._gripper: GripperAdapter = _adapter("gripper", config.gripper.adapter)(node, config.gripper)
+
+    def send(self, command: Command, supervisor: Supervisor, time: float) -> None:
+        if command.uav is not None:
+            self._flight.send(command.uav, supervisor.yaw, time)
+        elif supervisor.state is State.STANDBY:
+            self._flight.stand_by(time)
+        if command.joints is not None:
+            self._arm.send(command.joints, time)
+        if command.gripper is not None:
+            self._gripper.send(command.gripper, time)

@@ -1,0 +1,55 @@
+"""What an adapter must offer. Each adapter's module names its class `Adapter`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Protocol
+
+from airvla_ros.control.watch import Watch
+from airvla_ros.nodes.shell import Shell
+from airvla_ros.spec.robot import Flight
+from airvla_ros.spec.signals import Array, Odometry
+
+OdometryCallback = Callable[[float, Odometry], None]
+ModeCallback = Callable[[str], None]
+
+
+class FlightAdapter(ABC):
+    """Making one creates no endpoint. The camera node only subscribes to odometry."""
+
+    odometry_name: str
+    mode_watch: Watch | None = None  # for an autopilot that reports its mode
+
+    def __init__(self, node: Shell, config: Flight) -> None:
+        self.node, self.config = node, config
+
+    @abstractmethod
+    def subscribe_odometry(self, callback: OdometryCallback) -> None:
+        """Call back with the stamp and the odometry, z up. What is invalid is passed as NaN."""
+
+    def subscribe_mode(self, callback: ModeCallback) -> None:  # noqa: B027
+        """Call back on each report with why the autopilot would not take commands, or with ""."""
+
+    @abstractmethod
+    def advertise(self) -> None:
+        """Create the publishers."""
+
+    @abstractmethod
+    def send(self, uav: Array, yaw: float, time: float) -> None:
+        """`uav` is a heading-frame velocity and a yaw rate."""
+
+    def stand_by(self, time: float) -> None:  # noqa: B027
+        """Send what the autopilot must hear before it lets the pilot hand over."""
+
+
+class ArmAdapter(Protocol):
+    """Made from the node and the RobotConfig."""
+
+    def send(self, joints: Array, time: float) -> None:
+        """`joints` are in the order of the config's arm.joints."""
+
+
+class GripperAdapter(Protocol):
+    """Made from the node and the config's gripper."""
+
+    def send(self, position: float, time: float) -> None:
+        """Called at every tick, mostly with the same position."""

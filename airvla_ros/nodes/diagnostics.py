@@ -1,0 +1,61 @@
+"""Tell on /diagnostics how a node's inputs are doing, and why a topic does not connect."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
+from rclpy.node import Node
+from rclpy.qos import QoSCompatibility, qos_check_compatible
+
+from airvla_ros.control.watch import Watch
+from airvla_ros.nodes import topics
+from airvla_ros.nodes.messages import header, type_name
+from airvla_ros.nodes.shell import RELIABLE, Shell
+
+
+def connection_problems(node: Node) -> list[str]:
+    """Peers on the node's topics that DDS will never connect, for their type or their QoS."""
+    problems = []
+    ends = [(end, False, node.get_publishers_info_by_topic) for end in node.subscriptions]
+    for end, writes, peers_of in [
+        *ends,
+        *((end, True, node.get_subscriptions_info_by_topic) for end in node.publishers),
+    ]:
+        for peer in peers_of(end.topic_name):
+            profiles = (end.qos_profile, peer.qos_profile) if writes else (peer.qos_profile, end.qos_profile)
+            compatibility, reason = qos_check_compatible(*profiles)
+            if peer.topic_type != type_name(end.msg_type):
+                problems.append(
+                    f"{end.topic_name}: {peer.node_name} uses {peer.topic_type}, not {type_name(end.msg_type)}"
+                )
+            elif compatibility == QoSCompatibility.ERROR:
+                problems.append(
+                    f"{end.topic_name}: QoS mismatch with {peer.node_name}: {reason.removeprefix('ERROR: ')}"
+                )
+    return problems
+
+
+def publish_diagnostics(
+    node: Shell, watches: Iterable[Watch], summary: Callable[[], tuple[str, Mapping[str, object]]]
+) -> None:
+    """Once a second. `summary` gives the node's problem, if any, and figures of its own."""
+    publisher = node.create_publisher(DiagnosticArray, topics.DIAGNOSTICS, RELIABLE)
+    watches = list(watches)
+
+    def publish() -> None:
+        now, (own_problem, figures) = node.now(), summary()
+        found = [own_problem, *connection_problems(node), *(watch.problem(now) for watch in watches)]
+        problems = list(dict.fromkeys(filter(None, found)))
+        inputs = {
+            watch.name: f"{watch.rate(now):.1f} Hz, age {watch.age(now):.3f} s, {watch.count} received"
+            for watch in watches
+        }
+        status = DiagnosticStatus(
+            level=DiagnosticStatus.WARN if problems else DiagnosticStatus.OK,
+            name=node.get_fully_qualified_name(),
+            hardware_id=node.get_namespace(),
+            message="; ".join(problems) or "ok",
+            values=[KeyValue(key=key, value=str(value)) for key, value in {**figures, **inputs}.items()],
+        )
+        publisher.publish(DiagnosticArray(header=header(now.ros), status=[status]))
+
+    node.every(1, publish)

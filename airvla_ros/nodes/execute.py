@@ -1,0 +1,112 @@
+"""The splitter's instructions: those from the topic, and the goals of the `execute` action."""
+
+import math
+from collections import deque
+from dataclasses import dataclass, field
+from typing import Any
+
+from rclpy.action import ActionServer, CancelResponse, GoalResponse
+from rclpy.task import Future
+from std_msgs.msg import String
+
+from airvla_ros.action import Execute
+from airvla_ros.control.supervisor import State, Supervisor
+from airvla_ros.control.watch import Instant
+from airvla_ros.nodes import inputs, topics
+from airvla_ros.nodes.shell import RELIABLE, Shell
+from airvla_ros.spec.errors import InputError
+from airvla_ros.transforms.prompt import clean_instruction
+
+_FEEDBACK_PERIOD = 0.1
+
+
+@dataclass
+class _Goal:
+    handle: Any
+    instruction: str
+    last_update: Instant
+    outcome: Future = field(default_factory=Future)
+    elapsed: float = 0
+    feedback_at: float = -math.inf
+
+
+class ExecuteServer:
+    """One goal at a time. A new goal or instruction aborts the one before."""
+
+    def __init__(self, node: Shell, supervisor: Supervisor) -> None:
+        self._node, self._supervisor = node, supervisor
+        self._goal: _Goal | None = None
+        self._echoes: deque[str] = deque()
+        self._instructions = node.create_publisher(String, topics.INSTRUCTION, RELIABLE)
+        inputs.subscribe_instruction(node, self._on_instruction)
+        self._server = ActionServer(
+            node,
+            Execute,
+            topics.EXECUTE,
+            self._execute,
+            goal_callback=self._vet,
+            cancel_callback=lambda _: CancelResponse.ACCEPT,
+        )
+
+    def _vet(self, request: Any) -> GoalResponse:
+        try:
+            clean_instruction(request.instruction)
+            if not 0 <= request.time_limit < math.inf:
+                raise InputError(f"the time limit must be zero or more seconds, not {request.time_limit}")
+            if not self._node.active:
+                raise InputError("the splitter is inactive")
+        except InputError as error:
+            self._node.get_logger().warning(f"goal rejected: {error}")
+            return GoalResponse.REJECT
+        return GoalResponse.ACCEPT
+
+    async def _execute(self, handle: Any) -> Any:
+        now = self._node.now()
+        self._finish("abort", "replaced by a new goal")
+        goal = self._goal = _Goal(handle, clean_instruction(handle.request.instruction), now)
+        self._announce(goal.instruction, now)
+        if self._node.active:
+            self._supervisor.enable(now)
+        ending, message = await goal.outcome
+        getattr(handle, ending)()
+        return Execute.Result(message=message)
+
+    def _announce(self, instruction: str, now: Instant) -> None:
+        self._supervisor.set_instruction(instruction, now)
+        self._echoes.append(instruction)
+        self._instructions.publish(String(data=instruction))
+
+    def _on_instruction(self, instruction: str) -> None:
+        if self._echoes and self._echoes[0] == instruction:  # our own, already in force
+            self._echoes.popleft()
+            return
+        self._supervisor.set_instruction(instruction, self._node.now())
+        if self._goal and instruction != self._goal.instruction:
+            self._finish("abort", "replaced by a new instruction")
+
+    def update(self, now: Instant) -> None:
+        if (goal := self._goal) is None:
+            return
+        state, reason, limit = self._supervisor.state, self._supervisor.reason, goal.handle.request.time_limit
+        goal.elapsed += max(now.ros - goal.last_update.ros, 0)
+        goal.last_update = now
+        if goal.handle.is_cancel_requested:
+            self._finish("canceled", "cancelled")
+        elif state in (State.DISABLED, State.STOPPING, State.HALTED):
+            self._finish("abort", reason)
+        elif limit and goal.elapsed >= limit:
+            flying = state is State.FLYING
+            self._finish(
+                "succeed" if flying else "abort",
+                "reached the time limit" + ("" if flying else f" while not flying: {reason}"),
+            )
+        elif now.steady - goal.feedback_at >= _FEEDBACK_PERIOD:
+            goal.feedback_at = now.steady
+            goal.handle.publish_feedback(Execute.Feedback(state=state.value, reason=reason, elapsed=goal.elapsed))
+        if self._goal is None:
+            self._announce("", now)
+
+    def _finish(self, ending: str, message: str) -> None:
+        if self._goal:
+            self._goal.outcome.set_result((ending, message))
+            self._goal = None

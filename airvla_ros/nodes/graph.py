@@ -1,0 +1,127 @@
+"""The node graph, described once for the launch files and for `airvla run`."""
+
+import os
+import re
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from airvla_ros.spec.bundle import Bundle
+from airvla_ros.spec.errors import InputError
+from airvla_ros.spec.resources import share_folder
+from airvla_ros.spec.robot import RobotConfig
+
+Parameters = dict[str, str | int | bool]
+
+REFUSED = 2  # the exit code of a node that will not start
+SIMULATION_DOMAIN = 87
+_PROFILE = "FASTRTPS_DEFAULT_PROFILES_FILE"
+_OTHER_DDS_SETTINGS = ("FASTDDS_DEFAULT_PROFILES_FILE", "ROS_DISCOVERY_SERVER", "ROS_STATIC_PEERS", "CYCLONEDDS_URI")
+
+
+@dataclass(frozen=True)
+class NodeSpec:
+    module: str
+    parameters: Parameters
+    # Its end ends the graph. The others may die, and the splitter then holds the aircraft.
+    essential: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"airvla_{self.module.rpartition('.')[2]}"
+
+    @property
+    def command(self) -> list[str]:
+        return [sys.executable, "-m", self.module]
+
+
+@dataclass(frozen=True)
+class Graph:
+    nodes: list[NodeSpec]
+    namespace: str = ""
+    environment: dict[str, str] = field(default_factory=dict)
+
+
+def network_environment() -> dict[str, str]:
+    """Fast DDS drops most large frames with its default buffers, so bring a profile unless the user has one."""
+    environment = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    if _PROFILE not in os.environ and "FASTDDS_DEFAULT_PROFILES_FILE" not in os.environ:
+        discovery = os.environ.get("ROS_AUTOMATIC_DISCOVERY_RANGE", "").upper()
+        local = discovery in ("LOCALHOST", "OFF") or os.environ.get("ROS_LOCALHOST_ONLY") == "1"
+        environment[_PROFILE] = str(share_folder() / "config" / ("fastdds_local.xml" if local else "fastdds.xml"))
+    return environment
+
+
+def local_environment(domain: int) -> dict[str, str]:
+    """For graphs that enable themselves: this machine only, and never the domain of the user's aircraft."""
+    if str(domain) == os.environ.get("ROS_DOMAIN_ID", "0"):
+        raise InputError(f"domain {domain} is your ROS_DOMAIN_ID, where a real aircraft may listen; choose another")
+    environment = network_environment() | {name: "" for name in _OTHER_DDS_SETTINGS if name in os.environ}
+    if os.environ.get("ROS_DISTRO") == "humble" or "ROS_LOCALHOST_ONLY" in os.environ:
+        environment["ROS_LOCALHOST_ONLY"] = "1"
+    return environment | {
+        "RMW_IMPLEMENTATION": "rmw_fastrtps_cpp",
+        "ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST",
+        "ROS_DOMAIN_ID": str(domain),
+        _PROFILE: str(share_folder() / "config" / "fastdds_local.xml"),
+    }
+
+
+def _node(name: str, parameters: Parameters, essential: bool = False) -> NodeSpec:
+    return NodeSpec(f"airvla_ros.nodes.{name}", parameters, essential)
+
+
+def _flight_nodes(
+    model: str, config: str, namespace: str, provider: str, shared: Parameters, splitter: Parameters
+) -> list[NodeSpec]:
+    # Refuse here what can be seen at once, before any process starts.
+    RobotConfig.load(config).check_fits(Bundle.open(model).manifest)
+    if not re.fullmatch(r"/?([A-Za-z_]\w*(/[A-Za-z_]\w*)*)?", namespace, re.ASCII):
+        raise InputError(f"'{namespace}' is not a valid ROS namespace")
+    shared = shared | {"config": config}
+    return [
+        _node("camera", shared | {"model": model}),
+        _node("action", shared | {"model": model, "provider": provider}),
+        _node("splitter", shared | splitter, essential=True),
+    ]
+
+
+def onboard_graph(
+    model: str,
+    config: str,
+    namespace: str = "",
+    provider: str = "auto",
+    use_sim_time: bool = False,
+    dry_run: bool = False,
+) -> Graph:
+    clock: Parameters = {"use_sim_time": use_sim_time}
+    nodes = _flight_nodes(model, config, namespace, provider, clock, {"dry_run": dry_run})
+    return Graph([*nodes, _node("black_box", clock)], namespace, network_environment())
+
+
+def sim_graph(
+    model: str = "nano",
+    config: str = "generic",
+    namespace: str = "",
+    seed: int = 0,
+    instruction: str = "",
+    domain: int = SIMULATION_DOMAIN,
+    use_sim_time: bool = True,
+    report: Path | None = None,
+    bag: Path | None = None,
+) -> Graph:
+    """With `report`, the graph ends with the episode and leaves its outcome there."""
+    from airvla_ros.sim.tasks import pick_and_place
+
+    if not use_sim_time:
+        raise InputError("the simulator stamps its messages with its own clock, so use_sim_time must be true")
+    task = pick_and_place(seed)
+    instruction = task.asking_for(instruction or task.instruction).instruction
+    shared: Parameters = {"use_sim_time": True, "instruction": instruction}
+    nodes = _flight_nodes(model, config, namespace, "auto", shared, {"enabled": True})
+    if bag:
+        nodes.append(_node("recorder", shared | {"bag": str(bag)}))
+    nodes.append(
+        _node("simulator", {"seed": seed, "instruction": instruction, "report": str(report or "")}, essential=True)
+    )
+    return Graph(nodes, namespace, local_environment(domain))

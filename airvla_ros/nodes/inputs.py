@@ -1,0 +1,56 @@
+"""Subscriptions that more than one node makes."""
+
+from collections.abc import Callable
+from typing import Any
+
+from sensor_msgs.msg import JointState
+from std_msgs.msg import String
+
+from airvla_ros.control.matching import Proprioception
+from airvla_ros.nodes import topics
+from airvla_ros.nodes.messages import seconds
+from airvla_ros.nodes.shell import RELIABLE, SENSOR, Shell
+from airvla_ros.spec.errors import InputError
+from airvla_ros.spec.robot import RobotConfig
+from airvla_ros.transforms.prompt import clean_instruction
+
+
+def config_parameter(node: Shell) -> RobotConfig:
+    return RobotConfig.load(
+        node.parameter("config", "generic", "The aircraft's YAML file, or the name of a shipped one.")
+    )
+
+
+def model_parameter(node: Shell) -> str:
+    if not (model := node.parameter("model", "", "A bundle's folder, or the name of a shipped model.")):
+        raise InputError(f"{node.get_name()} needs the parameter 'model'")
+    return model
+
+
+def instruction_parameter(node: Shell) -> str:
+    text = node.parameter("instruction", "", "What to fly until another instruction is published.")
+    return text and clean_instruction(text)
+
+
+def subscribe_instruction(node: Shell, callback: Callable[[str], None]) -> None:
+    """An unusable instruction arrives as an empty one: it still ends the one before it."""
+
+    def receive(message: String) -> None:
+        try:
+            instruction = clean_instruction(message.data)
+        except InputError as error:
+            node.warn(topics.INSTRUCTION, f"{error}, so there is nothing to fly")
+            instruction = ""
+        callback(instruction)
+
+    node.create_subscription(String, topics.INSTRUCTION, receive, RELIABLE)
+
+
+def subscribe_joints(
+    node: Shell, config: RobotConfig, body: Proprioception, then: Callable[[], None] = lambda: None
+) -> None:
+    def receive(message: Any) -> None:
+        body.add_joints(seconds(message.header.stamp), message.name, message.position, node.now())
+        then()
+
+    node.create_subscription(JointState, config.joint_states.topic, receive, SENSOR)

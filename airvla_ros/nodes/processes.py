@@ -1,0 +1,77 @@
+"""Run a node graph as child processes, with no need for `ros2 launch`."""
+
+import ctypes
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from typing import IO
+
+from airvla_ros.nodes.graph import REFUSED, Graph, NodeSpec
+from airvla_ros.spec.progress import console
+
+_PR_SET_PDEATHSIG = 1
+_SECONDS_TO_STOP = 20
+
+
+def _arguments(node: NodeSpec, namespace: str) -> list[str]:
+    arguments = ["--ros-args", "-r", f"__node:={node.name}", "-r", f"__ns:=/{namespace.lstrip('/')}"]
+    for name, value in node.parameters.items():
+        # ROS reads the value as YAML, so text is quoted to stay text.
+        arguments += ["-p", f"{name}:={json.dumps(value, ensure_ascii=False)}"]
+    return arguments
+
+
+class Processes:
+    """A context manager. The nodes never outlive the process that started them."""
+
+    def __init__(self, graph: Graph, log: IO[str] | None = None) -> None:
+        self._graph, self._log = graph, log or sys.stderr
+        self.running: dict[str, subprocess.Popen[bytes]] = {}
+
+    def __enter__(self) -> "Processes":
+        prctl = ctypes.CDLL(None).prctl
+        for node in self._graph.nodes:
+            self.running[node.name] = subprocess.Popen(
+                node.command + _arguments(node, self._graph.namespace),
+                env=os.environ | self._graph.environment,
+                stdin=subprocess.DEVNULL,
+                stdout=self._log,
+                stderr=self._log,
+                preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM),
+            )
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for process in self.running.values():
+            process.terminate()
+        for process in self.running.values():
+            try:
+                process.wait(_SECONDS_TO_STOP)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                process.wait()
+
+    def wait(self, on_death: Callable[[str, int], None]) -> int:
+        """Until an essential node ends or any refuses to start; return its exit code."""
+        while True:
+            for node in self._graph.nodes:
+                if node.name in self.running and (code := self.running[node.name].poll()) is not None:
+                    del self.running[node.name]
+                    if code not in (0, REFUSED):
+                        on_death(node.name, code)
+                    if node.essential or code == REFUSED:
+                        return code
+            time.sleep(0.05)
+
+
+def run_until_stopped(graph: Graph) -> int:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with Processes(graph) as processes:
+        try:
+            return processes.wait(lambda name, code: console.print(f"{name} died with exit code {code}"))
+        except KeyboardInterrupt:
+            return 0

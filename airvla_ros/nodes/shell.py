@@ -1,0 +1,106 @@
+"""What the nodes share: parameters, clocks, QoS, the lifecycle and the main loop."""
+
+import gc
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import rclpy
+from rcl_interfaces.msg import ParameterDescriptor
+from rclpy.clock import Clock, ClockType
+from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
+from rclpy.qos import QoSProfile, ReliabilityPolicy
+from rclpy.signals import SignalHandlerOptions
+
+from airvla_ros.control.watch import Instant
+from airvla_ros.nodes.graph import REFUSED
+from airvla_ros.spec.errors import InputError
+
+try:
+    from rclpy.experimental import EventsExecutor as Executor
+except ImportError:  # Humble
+    from rclpy.executors import SingleThreadedExecutor as Executor  # type: ignore[assignment]
+
+# A best-effort reader and a reliable writer connect to every peer.
+SENSOR = QoSProfile(depth=5, reliability=ReliabilityPolicy.BEST_EFFORT)
+RELIABLE = QoSProfile(depth=10)
+NEWEST = QoSProfile(depth=1)
+
+HEARTBEAT_PERIOD = 0.04
+
+T = TypeVar("T", str, int, bool)
+
+
+class Shell(LifecycleNode):
+    """Configures and activates itself, unless `autostart` is false."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"airvla_{name}")
+        self.active = False
+        self.finished = False
+        self._steady_clock = Clock(clock_type=ClockType.STEADY_TIME)
+        self._warned_at: dict[str, float] = {}
+
+    def parameter(self, name: str, default: T, description: str) -> T:
+        descriptor = ParameterDescriptor(description=description, read_only=True)
+        value: T = self.declare_parameter(name, default, descriptor).value
+        return value
+
+    def now(self) -> Instant:
+        return Instant(self.get_clock().now().nanoseconds / 1e9, time.monotonic())
+
+    def every(self, period: float, callback: Callable[[], None]) -> None:
+        """On the steady clock, so that it goes on when `/clock` stalls."""
+        self.create_timer(period, callback, clock=self._steady_clock)
+
+    def warn(self, subject: str, text: str) -> None:
+        """At most once a second for each subject."""
+        if time.monotonic() - self._warned_at.get(subject, -1) >= 1:
+            self._warned_at[subject] = time.monotonic()
+            self.get_logger().warning(f"{subject}: {text}")
+
+    def start(self) -> None:
+        if self.parameter("autostart", True, "Configure and activate without a lifecycle manager."):
+            self.trigger_configure()
+            self.trigger_activate()
+
+    def set_active(self, active: bool) -> None:
+        self.active = active
+
+    def on_activate(self, state: Any) -> TransitionCallbackReturn:
+        self.set_active(True)
+        return TransitionCallbackReturn.SUCCESS
+
+    def on_deactivate(self, state: Any) -> TransitionCallbackReturn:
+        self.set_active(False)
+        return TransitionCallbackReturn.SUCCESS
+
+    on_shutdown = on_deactivate
+
+    def wind_down(self) -> bool:
+        """Called over and over once the process is asked to stop, until it returns True."""
+        return True
+
+
+def run(make_node: Callable[[], Shell]) -> None:
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
+    try:
+        node = make_node()
+    except InputError as error:
+        print(f"airvla: {error}", file=sys.stderr)
+        sys.exit(REFUSED)
+    node.start()
+    executor = Executor()
+    executor.add_node(node)
+    gc.freeze()  # a full collection of the start-up's objects would stall a tick
+    while not ((stop.is_set() or node.finished) and node.wind_down()):
+        executor.spin_once(timeout_sec=0.1)
+    executor.shutdown()
+    node.destroy_node()
+    rclpy.shutdown()

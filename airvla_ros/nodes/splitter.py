@@ -1,0 +1,131 @@
+"""The splitter: chunks in; UAV velocity, arm and gripper targets out. It never waits for the model."""
+
+from typing import Any
+
+from std_srvs.srv import SetBool
+
+import airvla_ros.msg as msg
+from airvla_ros.control.supervisor import State, Supervisor
+from airvla_ros.control.watch import Instant
+from airvla_ros.nodes import inputs, topics
+from airvla_ros.nodes.adapters import Controllers, flight_adapter
+from airvla_ros.nodes.diagnostics import publish_diagnostics
+from airvla_ros.nodes.execute import ExecuteServer
+from airvla_ros.nodes.messages import chunk_from, floats, header, stamp_of
+from airvla_ros.nodes.shell import NEWEST, RELIABLE, Shell, run
+from airvla_ros.spec.errors import InputError
+from airvla_ros.spec.signals import Command
+
+
+class SplitterNode(Shell):
+    def __init__(self) -> None:
+        super().__init__("splitter")
+        config = inputs.config_parameter(self)
+        flight = flight_adapter(self, config.flight)
+        self._supervisor = supervisor = Supervisor(
+            config, flight.odometry_name, ("camera", "action"), flight.mode_watch
+        )
+        dry_run = self.parameter("dry_run", False, "Do everything but command the controllers.")
+        self._controllers = None if dry_run else Controllers(self, config, flight)
+        self._starts_enabled = self.parameter("enabled", False, "Start enabled. For simulation only.")
+        supervisor.set_instruction(inputs.instruction_parameter(self), self.now())
+        self._period = 1 / config.timing.command_rate
+        self._logged, self._logged_at = (State.DISABLED, supervisor.reason), 0.0
+        self._timer_at: float | None = None
+        self._ticks = self._late_ticks = 0
+
+        self._status = self.create_publisher(msg.Status, topics.STATUS, RELIABLE)
+        self._goals = ExecuteServer(self, supervisor)
+        self.create_service(SetBool, topics.ENABLE, self._on_enable)
+        self.create_subscription(msg.ActionChunk, topics.ACTION_CHUNK, self._on_chunk, NEWEST)
+        self.create_subscription(msg.Heartbeat, topics.HEARTBEAT, self._on_heartbeat, RELIABLE)
+        inputs.subscribe_joints(self, config, supervisor.body)
+        flight.subscribe_odometry(lambda stamp, odometry: supervisor.add_odometry(stamp, odometry, self.now()))
+        flight.subscribe_mode(lambda problem: supervisor.set_mode(problem, self.now()))
+        self.every(self._period, self._on_timer)
+        publish_diagnostics(self, supervisor.watches, self._summary)
+
+    def set_active(self, active: bool) -> None:
+        super().set_active(active)
+        if not active:
+            self._supervisor.disable(self.now())
+        elif self._starts_enabled:
+            self._supervisor.enable(self.now())
+
+    def wind_down(self) -> bool:
+        """Brake before leaving, so that the autopilot is not left flying the last velocity."""
+        self.set_active(False)
+        return self._supervisor.state is State.DISABLED
+
+    def _on_enable(self, request: Any, response: Any) -> Any:
+        if request.data and not self.active:
+            response.message = "the splitter is inactive"
+            return response
+        now = self.now()
+        (self._supervisor.enable if request.data else self._supervisor.disable)(now)
+        self._tick(now)
+        response.success, response.message = True, self._describe()
+        return response
+
+    def _on_chunk(self, message: Any) -> None:
+        now = self.now()
+        try:
+            self._supervisor.add_chunk(chunk_from(message), now)
+        except InputError as error:
+            self._supervisor.refuse_chunk(str(error), now)
+        self._tick(now)
+
+    def _on_heartbeat(self, message: Any) -> None:
+        now = self.now()
+        self._supervisor.add_heartbeat(message.node, message.problem, now)
+        if message.problem and self._supervisor.state is State.FLYING:
+            self._tick(now)
+
+    def _on_timer(self) -> None:
+        now = self.now()
+        self._ticks += 1
+        self._late_ticks += self._timer_at is not None and now.steady - self._timer_at > 1.5 * self._period
+        self._timer_at = now.steady
+        self._tick(now)
+        self._goals.update(now)
+        self._log_changes(now)
+
+    def _tick(self, now: Instant) -> None:
+        command = self._supervisor.tick(now)
+        if self._controllers:
+            self._controllers.send(command, self._supervisor, now.ros)
+        if self._status.get_subscription_count():
+            self._status.publish(self._status_of(command, now))
+
+    def _status_of(self, command: Command, now: Instant) -> Any:
+        supervisor = self._supervisor
+        return msg.Status(
+            header=header(now.ros),
+            state=supervisor.state.value,
+            reason=supervisor.reason,
+            fault=supervisor.fault,
+            chunk_stamp=stamp_of(
+                supervisor.chunk.stamp if supervisor.state is State.FLYING and supervisor.chunk else 0
+            ),
+            **{name: floats([] if value is None else value) for name, value in vars(command).items()},
+        )
+
+    def _describe(self) -> str:
+        return ": ".join(filter(None, (self._supervisor.state.value, self._supervisor.reason)))
+
+    def _log_changes(self, now: Instant) -> None:
+        state, reason = self._supervisor.state, self._supervisor.reason
+        if state is not self._logged[0] or (reason != self._logged[1] and now.steady - self._logged_at > 1):
+            self._logged, self._logged_at = (state, reason), now.steady
+            if self._supervisor.fault:
+                self.get_logger().warning(self._describe())
+            else:
+                self.get_logger().info(self._describe())
+
+    def _summary(self) -> tuple[str, dict[str, object]]:
+        figures = {"state": self._describe(), "ticks": self._ticks, "late_ticks": self._late_ticks}
+        return self._supervisor.fault and self._describe(), {**figures, "dry_run": self._controllers is None}
+
+
+if __name__ == "__main__":
+    run(SplitterNode)

@@ -1,0 +1,12 @@
+"""The package's own names, relative to the namespace."""
+
+INSTRUCTION = "airvla/instruction"
+OBSERVATION = "airvla/observation"
+ACTION_CHUNK = "airvla/action_chunk"
+HEARTBEAT = "airvla/heartbeat"
+STATUS = "airvla/status"
+PREDICTED_PATH = "airvla/predicted_path"
+EXPERT_WEIGHTS = "airvla/expert_weights"
+ENABLE = "airvla/enable"
+EXECUTE = "airvla/execute"
+DIAGNOSTICS = "/diagnostics"

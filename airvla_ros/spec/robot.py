@@ -1,0 +1,154 @@
+"""An aircraft's config: its topics, controllers and limits. Topics without a leading slash follow the namespace."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveFloat, model_validator
+
+from airvla_ros.spec.conventions import Conventions
+from airvla_ros.spec.errors import InputError
+from airvla_ros.spec.files import Document, read_document
+from airvla_ros.spec.resources import share_folder
+
+Topic = Annotated[str, Field(pattern=r"^/?[A-Za-z_][A-Za-z0-9_]*(/[A-Za-z_][A-Za-z0-9_]*)*$", max_length=200)]
+Deadline = Annotated[float, Field(gt=0, le=10)]
+
+
+class Camera(Document):
+    topic: Topic
+    compressed: bool = False
+    reliable: bool = False
+    deadline: Deadline = 0.2
+
+
+class JointStates(Document):
+    topic: Topic = "joint_states"
+    deadline: Deadline = 0.2
+
+
+class Flight(Document):
+    adapter: Literal["twist_stamped", "twist", "px4", "mavros", "ardupilot"]
+    topic: Topic  # of the command for the twist adapters; the prefix of all topics for the others
+    command_timeout: Deadline  # for how long the autopilot flies the last command
+    odometry: Topic | None = None  # for the twist adapters; the others use the autopilot's
+    frame: Literal["heading", "world"] = "heading"  # for the twist adapters
+    odometry_deadline: Deadline = 0.2
+    odometry_frame: str = "odom"  # the frame_id of the predicted path
+
+    @property
+    def has_odometry(self) -> bool:
+        return self.odometry is not None or not self.adapter.startswith("twist")
+
+    @model_validator(mode="after")
+    def _keys_fit_the_adapter(self) -> "Flight":
+        if not self.adapter.startswith("twist") and (surplus := {"odometry", "frame"} & self.model_fields_set):
+            raise ValueError(f"the {self.adapter} adapter takes no '{surplus.pop()}'")
+        if self.frame == "world" and not self.has_odometry:
+            raise ValueError("the world frame needs odometry")
+        return self
+
+
+class Joint(Document):
+    min: float
+    max: float
+    speed: PositiveFloat
+
+    @model_validator(mode="after")
+    def _ordered(self) -> "Joint":
+        if self.min >= self.max:
+            raise ValueError(f"min ({self.min}) must be under max ({self.max})")
+        return self
+
+
+class Arm(Document):
+    adapter: Literal["joint_trajectory", "forward_position", "joint_state"]
+    topic: Topic
+    joints: dict[str, Joint] = Field(min_length=1)  # in the controller's order
+
+
+class Gripper(Document):
+    adapter: Literal["joint_state", "gripper_command", "parallel_gripper_command"]
+    topic: Topic
+    joint: str
+    open: float
+    closed: float
+    opening_speed: PositiveFloat
+    effort: PositiveFloat = 20  # for the action adapters
+
+    @model_validator(mode="after")
+    def _ends_differ(self) -> "Gripper":
+        if self.open == self.closed:
+            raise ValueError("open and closed must differ")
+        return self
+
+
+class Limits(Document):
+    speed: PositiveFloat = 0.5
+    climb_speed: PositiveFloat = 0.4
+    acceleration: PositiveFloat = 1.5
+    yaw_rate: PositiveFloat = 0.5
+    yaw_acceleration: PositiveFloat = 2
+
+
+class Fence(Document):
+    """A box for the airframe's origin, in the odometry's frame with z up."""
+
+    min: tuple[float, float, float]
+    max: tuple[float, float, float]
+
+    @model_validator(mode="after")
+    def _has_room(self) -> "Fence":
+        if any(high - low < 0.5 for low, high in zip(self.min, self.max, strict=True)):
+            raise ValueError("max must be at least 0.5 m above min on each axis")
+        return self
+
+
+class Timing(Document):
+    command_rate: Annotated[float, Field(ge=10, le=500)] = 50
+    match_tolerance: Deadline = 0.06  # between the stamps that make one observation
+    max_age: Deadline = 0.5  # of a sensor message when it arrives
+    heartbeat_deadline: Annotated[float, Field(ge=0.1, le=10)] = 0.2
+    halt_after: PositiveFloat = 5  # a longer fault needs a new enable
+
+
+class RobotConfig(Document):
+    format_version: Literal[1] = 1
+    cameras: dict[str, Camera] = Field(default_factory=dict)
+    joint_states: JointStates = JointStates()
+    flight: Flight
+    arm: Arm
+    gripper: Gripper
+    limits: Limits = Limits()
+    fence: Fence | None  # no default: flying without one is a choice to write down
+    timing: Timing = Timing()
+
+    @model_validator(mode="after")
+    def _fence_has_odometry(self) -> "RobotConfig":
+        if self.fence and not self.flight.has_odometry:
+            raise ValueError("a fence needs flight.odometry")
+        return self
+
+    @classmethod
+    def load(cls, config: str | Path) -> "RobotConfig":
+        """`config` is a file, or the name of a shipped one."""
+        path, shipped = Path(config).expanduser(), share_folder() / "config" / f"{config}.yaml"
+        return read_document(cls, shipped if not path.is_file() and shipped.is_file() else path)
+
+    @property
+    def state_fields(self) -> tuple[str, ...]:
+        return (*self.arm.joints, self.gripper.joint)
+
+    def camera(self, name: str) -> Camera:
+        return self.cameras.get(name) or Camera(topic=f"camera/{name}/image_raw")
+
+    def check_fits(self, model: Conventions) -> None:
+        if surplus := [name for name in self.cameras if name not in model.cameras]:
+            raise InputError(f"the config names the camera '{surplus[0]}'; the model's are {', '.join(model.cameras)}")
+        if odd := sorted(set(self.arm.joints) ^ set(model.joint_names)):
+            raise InputError(f"the joint '{odd[0]}' is in only one of the config's arm.joints and the model")
+        if self.gripper.joint != model.gripper.joint:
+            raise InputError(f"gripper.joint is '{self.gripper.joint}'; the model's is '{model.gripper.joint}'")
+        if (self.gripper.open > self.gripper.closed) != (model.gripper.open_position > model.gripper.closed_position):
+            raise InputError("the config's gripper opens in the opposite direction to the model's")
+        if model.uav_frame == "world" and not self.flight.has_odometry:
+            raise InputError("the model's UAV actions are in the world frame, so the config needs flight.odometry")
