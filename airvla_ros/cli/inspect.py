@@ -1,0 +1,19 @@
+from pathlib import Path
+
+from airvla_ros.cli.common import Json, report
+
+
+def command(path: Path, *, json: Json = False) -> None:
+    """List what a bag, a dataset or a bundle holds. Nothing in it is changed.
+
+    Args:
+        path: A folder, one file of a bag, or the name of a shipped model.
+    """
+    from airvla_ros.data.inspection import inspect
+
+    result = inspect(path)
+    if not json:
+        if types := result.pop("types", None):
+            result["topics"] = [f"{count:>7}  {name}  {types[name]}" for name, count in result["topics"].items()]
+        result = {key: ", ".join(value) if isinstance(value, tuple) else value for key, value in result.items()}
+    report(result, json)
