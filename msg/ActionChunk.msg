@@ -16,3 +16,6 @@ float64[] gripper
 
 # One a step for each movement expert.
 float64[] expert_weights
+
+# How long the model took over it.
+float64 inference_seconds

@@ -7,11 +7,11 @@ from cyclopts import App, CycloptsError
 
 from airvla_ros.spec.errors import InputError
 
-_COMMANDS = ("demo", "run", "eval", "bench", "inspect", "collect", "train", "export", "import_")
+_COMMANDS = ("demo", "run", "check", "eval", "bench", "inspect", "collect", "train", "export", "import_")
 _EXTRAS = {
     "onnxruntime": "cpu",
     "rclpy": "ros",
-    **dict.fromkeys(("av", "h5py", "mujoco", "psutil"), "sim"),
+    **dict.fromkeys(("av", "h5py", "mujoco"), "sim"),
     **dict.fromkeys(("huggingface_hub", "onnx", "onnx_ir", "onnxscript", "torch"), "train"),
 }
 

@@ -8,6 +8,9 @@ from cyclopts import Parameter, validators
 
 Json = Annotated[bool, Parameter(negative="", help="Print one JSON object.")]
 Model = Annotated[str, Parameter(help="A bundle's folder, or the name of a shipped model.")]
+Config = Annotated[str, Parameter(help="The aircraft's YAML file, or the name of a shipped one.")]
+Provider = Annotated[str, Parameter(help="cpu, cuda, tensorrt, or auto for the fastest that passes its check.")]
+Flag = Annotated[bool, Parameter(negative="")]
 Count = Annotated[int, Parameter(validator=validators.Number(gte=1))]
 Seed = Annotated[int, Parameter(validator=validators.Number(gte=0, lt=1_000_000_000))]
 Workers = Annotated[int | None, Parameter(validator=validators.Number(gte=1), help="Processes; one a core by default.")]

@@ -2,7 +2,7 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter, validators
 
-from airvla_ros.cli.common import Count, Json, Model, Seed, Workers, report
+from airvla_ros.cli.common import Count, Flag, Json, Model, Seed, Workers, report
 
 
 def command(
@@ -14,8 +14,8 @@ def command(
     precision: str | None = None,
     delay_ms: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=5000))] = 100,
     execution: Literal["guided", "unguided", "stop-and-wait"] = "guided",
-    other_object: Annotated[bool, Parameter(negative="")] = False,
-    ros: Annotated[bool, Parameter(negative="")] = False,
+    other_object: Flag = False,
+    ros: Flag = False,
     workers: Workers = None,
     json: Json = False,
 ) -> None:

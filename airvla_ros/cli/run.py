@@ -1,25 +1,19 @@
-from typing import Annotated
-
-from cyclopts import Parameter
-
-from airvla_ros.cli.common import Model
+from airvla_ros.cli.common import Config, Flag, Model, Provider
 
 
 def command(
     *,
     model: Model,
-    config: str = "generic",
+    config: Config = "generic",
     namespace: str = "",
-    provider: str = "auto",
-    use_sim_time: Annotated[bool, Parameter(negative="")] = False,
-    dry_run: Annotated[bool, Parameter(negative="")] = False,
+    provider: Provider = "auto",
+    use_sim_time: Flag = False,
+    dry_run: Flag = False,
 ) -> int:
     """Run the nodes without `ros2 launch`. Nothing is commanded until they are enabled.
 
     Args:
-        config: The aircraft's YAML file, or the name of a shipped one.
         namespace: For the nodes and their relative topics.
-        provider: cpu, cuda, tensorrt, or auto for the fastest that passes the reference check.
         use_sim_time: Follow `/clock`.
         dry_run: Do everything but command the controllers.
     """

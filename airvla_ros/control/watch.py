@@ -18,7 +18,7 @@ class Instant(NamedTuple):
 class Watch:
     def __init__(self, name: str, deadline: float, max_age: float = math.inf) -> None:
         self.name = name
-        self._deadline, self._max_age = deadline, max_age
+        self.deadline, self._max_age = deadline, max_age
         self._arrivals: deque[float] = deque(maxlen=30)
         self._stamp = -math.inf
         self._complaint = ""
@@ -33,7 +33,7 @@ class Watch:
             self.complain("its stamps are zero")
         elif not -self._max_age <= offset <= CLOCK_SLACK:
             self.complain(f"its stamps are {abs(offset):.2f} s {'ahead of' if offset > 0 else 'behind'} our clock")
-        elif stamp < self._stamp or (stamp == self._stamp and now.steady - self._arrivals[-1] > self._deadline / 2):
+        elif stamp < self._stamp or (stamp == self._stamp and now.steady - self._arrivals[-1] > self.deadline / 2):
             self.complain("its stamps do not advance")
         else:
             if stamp > self._stamp:
@@ -59,6 +59,6 @@ class Watch:
         return (len(self._arrivals) - 0.5) / span if span > 0 and len(self._arrivals) > 1 else 0
 
     def problem(self, now: Instant) -> str:
-        if self.age(now) <= self._deadline:
+        if self.age(now) <= self.deadline:
             return ""
         return f"{self.name}: {self._complaint or ('has gone silent' if self._arrivals else 'nothing received')}"

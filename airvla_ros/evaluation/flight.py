@@ -7,7 +7,6 @@ import socket
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
 
 from airvla_ros.nodes.graph import SIMULATION_DOMAIN, Graph, sim_graph
 from airvla_ros.nodes.processes import Processes
@@ -32,14 +31,18 @@ def private_domain() -> Iterator[int]:
     raise InputError("too many simulated flights are running at once")
 
 
-def run_episode(graph: Graph, report: Path, log: IO[str] | None = None) -> Outcome:
+def run_to_report(graph: Graph, report: Path) -> None:
     def fail(name: str, code: int) -> None:
         raise InputError(f"{name} died with exit code {code}")
 
-    with Processes(graph, log) as processes:
+    with Processes(graph) as processes:
         processes.wait(fail)
     if not report.exists():
-        raise InputError("the nodes ended before the episode did")
+        raise InputError("the nodes ended early; their messages say why")
+
+
+def run_episode(graph: Graph, report: Path) -> Outcome:
+    run_to_report(graph, report)
     return Outcome.load(report)
 
 

@@ -20,7 +20,7 @@ from airvla_ros.spec.bundle import Precision
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.progress import progress
 from airvla_ros.spec.robot import RobotConfig
-from airvla_ros.spec.signals import ActionChunk
+from airvla_ros.spec.signals import ActionChunk, Array
 
 _CAMERA_PERIOD = 0.1
 _START_TIME = 1.0  # a stamp of zero means none
@@ -63,7 +63,8 @@ def rollout(conditions: Conditions, seed: int) -> tuple[Score, float, float]:
     period = 1 / config.timing.command_rate
     state_order = [CONVENTIONS.state_fields.index(name) for name in policy.spec.state_fields]
     pending: ActionChunk | None = None
-    next_look, velocities = 0.0, []
+    next_look = 0.0
+    velocities: list[Array] = []
     while world.time < TIME_LIMIT and not referee.success:
         now = Instant(_START_TIME + world.time, world.time)
         supervisor.body.add_joints(now.ros, CONVENTIONS.state_fields, world.state.tolist(), now)

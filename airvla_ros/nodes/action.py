@@ -71,7 +71,7 @@ class ActionNode(Shell):
             self.warn("no chunk", str(error))
             return
         self._durations.append(time.monotonic() - started)
-        self._chunks.publish(chunk_message(chunk))
+        self._chunks.publish(chunk_message(chunk, self._durations[-1]))
         self._latency, self._refusal = self.now().ros - seen.stamp, ("", 0)
         # The splitter refuses a chunk that is not finite. Guiding by it would spoil the next one too.
         finite = all(np.isfinite(part).all() for part in (chunk.uav, chunk.joints, chunk.gripper))

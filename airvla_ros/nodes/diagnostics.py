@@ -1,9 +1,9 @@
 """Tell on /diagnostics how a node's inputs are doing, and why a topic does not connect."""
 
 from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
-from rclpy.node import Node
 from rclpy.qos import QoSCompatibility, qos_check_compatible
 
 from airvla_ros.control.watch import Watch
@@ -12,7 +12,7 @@ from airvla_ros.nodes.messages import header, type_name
 from airvla_ros.nodes.shell import RELIABLE, Shell
 
 
-def connection_problems(node: Node) -> list[str]:
+def connection_problems(node: Any) -> list[str]:
     """Peers on the node's topics that DDS will never connect, for their type or their QoS."""
     problems = []
     ends = [(end, False, node.get_publishers_info_by_topic) for end in node.subscriptions]

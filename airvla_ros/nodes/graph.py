@@ -1,5 +1,6 @@
 """The node graph, described once for the launch files and for `airvla run`."""
 
+import json
 import os
 import re
 import sys
@@ -15,7 +16,7 @@ Parameters = dict[str, str | int | bool]
 
 REFUSED = 2  # the exit code of a node that will not start
 SIMULATION_DOMAIN = 87
-_PROFILE = "FASTRTPS_DEFAULT_PROFILES_FILE"
+PROFILE = "FASTRTPS_DEFAULT_PROFILES_FILE"
 _OTHER_DDS_SETTINGS = ("FASTDDS_DEFAULT_PROFILES_FILE", "ROS_DISCOVERY_SERVER", "ROS_STATIC_PEERS", "CYCLONEDDS_URI")
 
 
@@ -25,10 +26,12 @@ class NodeSpec:
     parameters: Parameters
     # Its end ends the graph. The others may die, and the splitter then holds the aircraft.
     essential: bool = False
+    label: str = ""  # the module's name by default
+    environment: dict[str, str] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
-        return f"airvla_{self.module.rpartition('.')[2]}"
+        return f"airvla_{self.label or self.module.rpartition('.')[2]}"
 
     @property
     def command(self) -> list[str]:
@@ -41,14 +44,31 @@ class Graph:
     namespace: str = ""
     environment: dict[str, str] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        _check_namespace(self.namespace)
+
+
+def _check_namespace(namespace: str) -> None:
+    if not re.fullmatch(r"/?([A-Za-z_]\w*(/[A-Za-z_]\w*)*)?", namespace, re.ASCII):
+        raise InputError(f"'{namespace}' is not a valid ROS namespace")
+
+
+def ros_arguments(name: str, namespace: str, parameters: Parameters) -> list[str]:
+    _check_namespace(namespace)
+    arguments = ["--ros-args", "-r", f"__node:={name}", "-r", f"__ns:=/{namespace.lstrip('/')}"]
+    for key, value in parameters.items():
+        # ROS reads the value as YAML, so text is quoted to stay text.
+        arguments += ["-p", f"{key}:={json.dumps(value, ensure_ascii=False)}"]
+    return arguments
+
 
 def network_environment() -> dict[str, str]:
     """Fast DDS drops most large frames with its default buffers, so bring a profile unless the user has one."""
     environment = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-    if _PROFILE not in os.environ and "FASTDDS_DEFAULT_PROFILES_FILE" not in os.environ:
+    if PROFILE not in os.environ and "FASTDDS_DEFAULT_PROFILES_FILE" not in os.environ:
         discovery = os.environ.get("ROS_AUTOMATIC_DISCOVERY_RANGE", "").upper()
         local = discovery in ("LOCALHOST", "OFF") or os.environ.get("ROS_LOCALHOST_ONLY") == "1"
-        environment[_PROFILE] = str(share_folder() / "config" / ("fastdds_local.xml" if local else "fastdds.xml"))
+        environment[PROFILE] = str(share_folder() / "config" / ("fastdds_local.xml" if local else "fastdds.xml"))
     return environment
 
 
@@ -63,7 +83,7 @@ def local_environment(domain: int) -> dict[str, str]:
         "RMW_IMPLEMENTATION": "rmw_fastrtps_cpp",
         "ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST",
         "ROS_DOMAIN_ID": str(domain),
-        _PROFILE: str(share_folder() / "config" / "fastdds_local.xml"),
+        PROFILE: str(share_folder() / "config" / "fastdds_local.xml"),
     }
 
 
@@ -71,13 +91,9 @@ def _node(name: str, parameters: Parameters, essential: bool = False) -> NodeSpe
     return NodeSpec(f"airvla_ros.nodes.{name}", parameters, essential)
 
 
-def _flight_nodes(
-    model: str, config: str, namespace: str, provider: str, shared: Parameters, splitter: Parameters
-) -> list[NodeSpec]:
+def flight_nodes(model: str, config: str, provider: str, shared: Parameters, splitter: Parameters) -> list[NodeSpec]:
     # Refuse here what can be seen at once, before any process starts.
     RobotConfig.load(config).check_fits(Bundle.open(model).manifest)
-    if not re.fullmatch(r"/?([A-Za-z_]\w*(/[A-Za-z_]\w*)*)?", namespace, re.ASCII):
-        raise InputError(f"'{namespace}' is not a valid ROS namespace")
     shared = shared | {"config": config}
     return [
         _node("camera", shared | {"model": model}),
@@ -95,7 +111,7 @@ def onboard_graph(
     dry_run: bool = False,
 ) -> Graph:
     clock: Parameters = {"use_sim_time": use_sim_time}
-    nodes = _flight_nodes(model, config, namespace, provider, clock, {"dry_run": dry_run})
+    nodes = flight_nodes(model, config, provider, clock, {"dry_run": dry_run})
     return Graph([*nodes, _node("black_box", clock)], namespace, network_environment())
 
 
@@ -118,7 +134,7 @@ def sim_graph(
     task = pick_and_place(seed)
     instruction = task.asking_for(instruction or task.instruction).instruction
     shared: Parameters = {"use_sim_time": True, "instruction": instruction}
-    nodes = _flight_nodes(model, config, namespace, "auto", shared, {"enabled": True})
+    nodes = flight_nodes(model, config, "auto", shared, {"enabled": True})
     if bag:
         nodes.append(_node("recorder", shared | {"bag": str(bag)}))
     nodes.append(

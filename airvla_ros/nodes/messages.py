@@ -71,12 +71,13 @@ def observation_from(message: Any, state_fields: Sequence[str]) -> Observation:
     )
 
 
-def chunk_message(chunk: ActionChunk) -> Any:
+def chunk_message(chunk: ActionChunk, inference_seconds: float = 0.0) -> Any:
     arrays = {name: floats(getattr(chunk, name)) for name in ("uav", "joints", "gripper", "expert_weights")}
     return msg.ActionChunk(
         header=header(chunk.stamp),
         instruction=chunk.instruction,
         step=chunk.step,
+        inference_seconds=inference_seconds,
         joint_names=chunk.joint_names,
         **arrays,
     )

@@ -1,7 +1,6 @@
 """Run a node graph as child processes, with no need for `ros2 launch`."""
 
 import ctypes
-import json
 import os
 import signal
 import subprocess
@@ -10,19 +9,11 @@ import time
 from collections.abc import Callable
 from typing import IO
 
-from airvla_ros.nodes.graph import REFUSED, Graph, NodeSpec
+from airvla_ros.nodes.graph import REFUSED, Graph, ros_arguments
 from airvla_ros.spec.progress import console
 
 _PR_SET_PDEATHSIG = 1
 _SECONDS_TO_STOP = 20
-
-
-def _arguments(node: NodeSpec, namespace: str) -> list[str]:
-    arguments = ["--ros-args", "-r", f"__node:={node.name}", "-r", f"__ns:=/{namespace.lstrip('/')}"]
-    for name, value in node.parameters.items():
-        # ROS reads the value as YAML, so text is quoted to stay text.
-        arguments += ["-p", f"{name}:={json.dumps(value, ensure_ascii=False)}"]
-    return arguments
 
 
 class Processes:
@@ -36,8 +27,8 @@ class Processes:
         prctl = ctypes.CDLL(None).prctl
         for node in self._graph.nodes:
             self.running[node.name] = subprocess.Popen(
-                node.command + _arguments(node, self._graph.namespace),
-                env=os.environ | self._graph.environment,
+                node.command + ros_arguments(node.name, self._graph.namespace, node.parameters),
+                env=os.environ | self._graph.environment | node.environment,
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,

@@ -22,7 +22,7 @@ from airvla_ros.spec.errors import InputError
 try:
     from rclpy.experimental import EventsExecutor as Executor
 except ImportError:  # Humble
-    from rclpy.executors import SingleThreadedExecutor as Executor  # type: ignore[assignment]
+    from rclpy.executors import SingleThreadedExecutor as Executor
 
 # A best-effort reader and a reliable writer connect to every peer.
 SENSOR = QoSProfile(depth=5, reliability=ReliabilityPolicy.BEST_EFFORT)

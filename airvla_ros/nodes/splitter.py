@@ -1,5 +1,7 @@
 """The splitter: chunks in; UAV velocity, arm and gripper targets out. It never waits for the model."""
 
+import contextlib
+import os
 from typing import Any
 
 from std_srvs.srv import SetBool
@@ -15,6 +17,8 @@ from airvla_ros.nodes.messages import chunk_from, floats, header, stamp_of
 from airvla_ros.nodes.shell import NEWEST, RELIABLE, Shell, run
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.signals import Command
+
+_PRIORITY = 10  # under ros2_control's 50
 
 
 class SplitterNode(Shell):
@@ -128,4 +132,7 @@ class SplitterNode(Shell):
 
 
 if __name__ == "__main__":
+    # Before DDS starts its threads, so that they inherit it. Without the right, ticks are merely less regular.
+    with contextlib.suppress(PermissionError):
+        os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(_PRIORITY))
     run(SplitterNode)

@@ -42,7 +42,7 @@ def demonstrate(world: World) -> Array:
         close = finger > 0.3 * FINGER_TRAVEL and math.hypot(*miss[:2]) < 0.018 * slack and miss[2] < 0.016 * slack
         # A finger that rests on the object holds the hand back while the base lines up.
         misalignment = max(distance, math.hypot(*miss[:2]) if height < 0.06 else 0)
-        wanted_height = 0 if close else np.interp(misalignment, (0.011, 0.025, 0.2), (0, 0.06, _CRUISE_HEIGHT))
+        wanted_height = np.interp(0 if close else misalignment, (0.011, 0.025, 0.2), (0, 0.06, _CRUISE_HEIGHT))
     reach = 1 if holding else np.clip((0.45 - distance) / 0.2, 0, 1)
     return np.hstack(
         [

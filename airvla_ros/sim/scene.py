@@ -113,7 +113,9 @@ def _things() -> str:
     )
     return f"""{objects}
     <body name="plate" mocap="true"><geom class="solid" type="cylinder" size="{wide} 0.004" pos="0 0 0.004"/></body>
-    <body name="box" mocap="true"><geom class="solid" type="box" size="{wide} {wide} 0.004" pos="0 0 0.004"/>{walls}</body>"""
+    <body name="box" mocap="true">
+      <geom class="solid" type="box" size="{wide} {wide} 0.004" pos="0 0 0.004"/>{walls}
+    </body>"""
 
 
 def mjcf() -> str:

@@ -110,7 +110,8 @@ def train(data: Path, out: Path, length: float = 1, seed: int = 0) -> tuple[Bund
 
     torch.manual_seed(seed)
     network = Network(manifest.network.model_copy(update={"movement": MovementConfig(experts=1)}))
-    assert isinstance(stem := network.vision, KeypointStem)
+    stem = network.vision
+    assert isinstance(stem, KeypointStem)
     train_locator(stem.locator, frames, frames.episode[rows].unique(), *plan("locator"))
     if not (located := checkpoints / "keypoints.safetensors").exists():
         with atomic(located) as draft:

@@ -1,0 +1,29 @@
+from typing import Annotated
+
+from cyclopts import Parameter, validators
+
+from airvla_ros.cli.common import Config, Flag, Json, Model, Provider, report
+
+
+def command(
+    *,
+    config: Config = "generic",
+    model: Model = "nano",
+    namespace: str = "",
+    provider: Provider = "auto",
+    use_sim_time: Flag = False,
+    seconds: Annotated[float, Parameter(validator=validators.Number(gte=1, lte=600))] = 4,
+    json: Json = False,
+) -> int:
+    """Say on the ground why the aircraft would not fly. It commands nothing, and exits 1 on a problem.
+
+    Args:
+        namespace: For relative topics.
+        use_sim_time: Follow `/clock`.
+        seconds: How long to listen.
+    """
+    from airvla_ros.nodes.preflight import preflight
+
+    result = preflight(model, config, namespace, provider, use_sim_time, seconds)
+    report(result, json)
+    return 0 if result["ok"] else 1

@@ -1,0 +1,102 @@
+"""Publish frames at 30 Hz from a hovering aircraft, and time the commands that answer them."""
+
+import json
+import struct
+import time
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from nav_msgs.msg import Odometry
+from rclpy.serialization import serialize_message
+from sensor_msgs.msg import CompressedImage, Image, JointState
+
+import airvla_ros.msg as msg
+from airvla_ros.nodes import inputs, topics
+from airvla_ros.nodes.messages import floats, header, image_message, seconds
+from airvla_ros.nodes.shell import RELIABLE, Shell, run
+from airvla_ros.spec.files import atomic
+
+_RATE = 30
+_WARM_UP_FRAMES = 30
+_FRAMES_TO_START = 20 * _RATE  # by when the nodes must have answered once
+_ENCAPSULATION = 4  # bytes of a serialised message before its header's stamp
+
+
+def _frame(width: int, height: int, jpeg: bool) -> bytes:
+    """Smooth noise, which compresses about as well as a photograph."""
+    coarse = np.random.default_rng(0).integers(0, 256, (height // 8 + 1, width // 8 + 1, 3), np.uint8)
+    pixels = cv2.resize(coarse, (width, height), interpolation=cv2.INTER_CUBIC)
+    if not jpeg:
+        return bytes(serialize_message(image_message(pixels, 0, "")))
+    message = CompressedImage(format="jpeg")
+    message.data.frombytes(cv2.imencode(".jpg", pixels, (cv2.IMWRITE_JPEG_QUALITY, 80))[1].tobytes())
+    return bytes(serialize_message(message))
+
+
+class DriverNode(Shell):
+    def __init__(self) -> None:
+        super().__init__("driver")
+        self._config = config = inputs.config_parameter(self)
+        jpeg = any(camera.compressed for camera in config.cameras.values())
+        size = self.parameter("width", 640, "Of a frame."), self.parameter("height", 480, "Of a frame.")
+        self._pixels = memoryview(_frame(*size, jpeg))
+        self._frames = self.parameter("frames", 450, "How many to time.")
+        self._report = Path(self.parameter("report", "", "The file for the latencies."))
+        self._cameras = [
+            self.create_publisher(CompressedImage if jpeg else Image, camera.topic, RELIABLE)
+            for camera in config.cameras.values()
+        ]
+        self._joints = self.create_publisher(JointState, config.joint_states.topic, RELIABLE)
+        self._odometry = self.create_publisher(Odometry, str(config.flight.odometry), RELIABLE)
+        self._published: dict[int, float] = {}  # these three by the stamp in milliseconds
+        self._commanded: dict[int, float] = {}
+        self._inference: dict[int, float] = {}
+        self._first: int | None = None
+        self.create_subscription(msg.Status, topics.STATUS, self._on_status, RELIABLE)
+        self.create_subscription(msg.ActionChunk, topics.ACTION_CHUNK, self._on_chunk, RELIABLE)
+        self.every(1 / _RATE, self._publish)
+
+    def _publish(self) -> None:
+        config, stamped = self._config, header(round(self.now().ros, 3))
+        positions = [(joint.min + joint.max) / 2 for joint in config.arm.joints.values()]
+        self._joints.publish(
+            JointState(header=stamped, name=config.state_fields, position=floats([*positions, config.gripper.open]))
+        )
+        odometry = Odometry(header=stamped)
+        odometry.pose.pose.position.z = 1.5
+        self._odometry.publish(odometry)
+        stamp = struct.pack("<iI", stamped.stamp.sec, stamped.stamp.nanosec)
+        frame = b"".join([self._pixels[:_ENCAPSULATION], stamp, self._pixels[_ENCAPSULATION + len(stamp) :]])
+        for camera in self._cameras:
+            self._published[_key(stamped.stamp)] = time.perf_counter()  # the last one stands
+            camera.publish(frame)
+        if self._first is None and (self._commanded or len(self._published) > _FRAMES_TO_START):
+            self._first = len(self._published) + _WARM_UP_FRAMES
+        if self._first and len(self._published) == self._first + self._frames + _RATE // 2:
+            self._finish(list(self._published)[self._first : self._first + self._frames])
+
+    def _on_status(self, status: Any) -> None:
+        # A status follows the three commands of its tick, so this time errs on the long side.
+        if status.chunk_stamp.sec:
+            self._commanded.setdefault(_key(status.chunk_stamp), time.perf_counter())
+
+    def _on_chunk(self, chunk: Any) -> None:
+        self._inference[_key(chunk.header.stamp)] = chunk.inference_seconds
+
+    def _finish(self, keys: list[int]) -> None:
+        answered = [key for key in keys if key in self._commanded and key in self._inference]
+        with atomic(self._report) as draft:
+            draft.write_text(
+                json.dumps([self._commanded[key] - self._published[key] - self._inference[key] for key in answered])
+            )
+        self.finished = True
+
+
+def _key(stamp: Any) -> int:
+    return round(seconds(stamp) * 1e3)
+
+
+if __name__ == "__main__":
+    run(DriverNode)

@@ -1,0 +1,153 @@
+"""`airvla check`: listen to the aircraft as the nodes would, command nothing, and say why it would not fly."""
+
+import os
+import time
+from typing import Any
+
+import numpy as np
+import rclpy
+from rclpy.action import ActionClient
+
+from airvla_ros.control.limits import Limiter, outside, stopping_distance
+from airvla_ros.control.watch import Watch
+from airvla_ros.engines.policy import Policy
+from airvla_ros.nodes.adapters import Controllers, flight_adapter
+from airvla_ros.nodes.diagnostics import connection_problems
+from airvla_ros.nodes.graph import network_environment, ros_arguments
+from airvla_ros.nodes.sensors import Sensors
+from airvla_ros.nodes.shell import Executor, Shell
+from airvla_ros.spec.errors import InputError
+from airvla_ros.spec.robot import RobotConfig
+from airvla_ros.spec.signals import Observation
+
+_PROBE_INSTRUCTION = "pick it up"
+_DEADLINE_MARGIN = 1.5  # periods that a deadline must span, so that jitter alone does not stop a flight
+
+
+class _Listener(Shell):
+    def __init__(self, config: RobotConfig, policy: Policy) -> None:
+        super().__init__("check")
+        self.config, self.policy = config, policy
+        self.problems: list[str] = []
+        self.notes: list[str] = []
+        self._observation: Observation | None = None
+        self._mode_problem = ""
+        self._flight = flight_adapter(self, config.flight)
+        self._matcher = Sensors(self, config, policy.spec, self._flight, self._keep).matcher
+        self._matcher.instruction = _PROBE_INSTRUCTION
+        self._flight.subscribe_mode(self._on_mode)
+        own = list(self.publishers)
+        Controllers(self, config, self._flight)  # never sent to; they show who would listen
+        self._commands = [publisher for publisher in self.publishers if publisher not in own]
+
+    def _keep(self, observation: Observation) -> None:
+        self._observation = observation
+
+    def _on_mode(self, problem: str) -> None:
+        assert self._flight.mode_watch
+        self._flight.mode_watch.beat(self.now())
+        self._mode_problem = problem
+
+    @property
+    def watches(self) -> list[Watch]:
+        return [*self._matcher.watches, *filter(None, [self._flight.mode_watch])]
+
+    def check_inputs(self) -> dict[str, float]:
+        now = self.now()
+        if now.ros == 0:
+            self.problems.append("use_sim_time is on, but nothing publishes /clock")
+        for watch in self.watches:
+            if problem := watch.problem(now):
+                # No observation can be made while one of its parts is missing, which is already said.
+                if watch is not self._matcher.matches or not self.problems:
+                    self.problems.append(problem)
+            elif (rate := watch.rate(now)) * watch.deadline < _DEADLINE_MARGIN:
+                self.problems.append(
+                    f"{watch.name}: {rate:.1f} Hz is too slow for its deadline of {watch.deadline:g} s"
+                )
+        if self._mode_problem:
+            self.notes.append(f"commands start only once the pilot hands over; now, {self._mode_problem}")
+        return {watch.name: round(watch.rate(now), 1) for watch in self.watches}
+
+    def check_outputs(self) -> None:
+        mismatches = connection_problems(self)
+        self.problems += mismatches
+        for publisher in self._commands:
+            if not publisher.get_subscription_count() and not any(publisher.topic_name in text for text in mismatches):
+                self.problems.append(f"{publisher.topic_name}: no controller subscribes")
+        if any(isinstance(client, ActionClient) and not client.server_is_ready() for client in self.waitables):
+            self.problems.append(f"{self.config.gripper.topic}: no controller serves the action")
+
+    def check_pose(self) -> None:
+        body, fence = self._matcher.body, self.config.fence
+        joints = [body.joints[name] for name in self.config.arm.joints]
+        if all(joint.samples for joint in joints):
+            self.problems += filter(
+                None, [Limiter(self.config).beyond_range(np.array([joint.latest for joint in joints]))]
+            )
+        if fence is None:
+            self.notes.append("there is no fence")
+        elif body.odometry and body.odometry.samples:
+            x, y, z = body.odometry.latest.position
+            self.problems += filter(None, [outside(fence, np.array([x, y, max(z, fence.min[2])]))])
+            if z < fence.min[2]:
+                self.notes.append(f"the pilot must first climb above the fence's floor at {fence.min[2]:g} m")
+
+    def check_inference(self) -> float | None:
+        if (seen := self._observation) is None:
+            return None
+        durations = []
+        for _ in range(3):
+            started = time.perf_counter()
+            chunk = self.policy.infer(seen.images, seen.state, seen.instruction, odometry=seen.odometry)
+            durations.append(time.perf_counter() - started)
+        # A chunk is one inference old when it arrives, and must last until the next one does.
+        if 2 * min(durations) > (length := chunk.step * len(chunk.uav)):
+            self.problems.append(f"inference takes {min(durations):.2f} s, over half of a chunk's {length:g} s")
+        return 1000 * min(durations)
+
+
+def preflight(
+    model: str, config_name: str, namespace: str, provider: Any, use_sim_time: bool, seconds: float
+) -> dict[str, Any]:
+    config = RobotConfig.load(config_name)
+    os.environ.update(network_environment())
+    rclpy.init(args=ros_arguments("airvla_check", namespace, {"use_sim_time": use_sim_time}))
+    try:
+        node = _Listener(config, Policy.load(model, provider=provider))
+    except InputError as error:
+        return {"ok": False, "problems": [str(error)]}
+    else:
+        return _listen(node, seconds)
+    finally:
+        rclpy.try_shutdown()
+
+
+def _listen(node: _Listener, seconds: float) -> dict[str, Any]:
+    node.start()
+    executor, end = Executor(), time.monotonic() + seconds
+    executor.add_node(node)
+    while time.monotonic() < end:
+        executor.spin_once(timeout_sec=0.05)
+    rates = node.check_inputs()
+    node.check_outputs()
+    node.check_pose()
+    inference_ms = node.check_inference()
+    executor.shutdown()
+    node.destroy_node()
+    config, speed = node.config, node.config.limits.speed
+    distance = stopping_distance(speed, config)
+    node.notes.append(
+        f"if the splitter dies at {speed:g} m/s, the aircraft flies on for the autopilot's timeout of"
+        f" {config.flight.command_timeout:g} s and stops within {distance:.2f} m"
+        + ("; it slows that far from the fence" if config.fence else "")
+    )
+    return {
+        "ok": not node.problems,
+        "problems": node.problems,
+        "notes": node.notes,
+        "engine": node.policy.engine.description,
+        "inference_ms": inference_ms,
+        "failsafe_distance_m": distance,
+        "rates_hz": rates,
+    }
