@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.error import MarkedYAMLError
 
@@ -20,6 +20,14 @@ class Document(BaseModel):
     """Part of a file that people edit: a misspelt key or a NaN is an error."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _true_is_not_one(cls, tree: Any) -> Any:
+        for key, field in cls.model_fields.items():
+            if isinstance(tree, dict) and isinstance(tree.get(key), bool) and field.annotation in (int, float):
+                raise ValueError(f"{key} should be a number")
+        return tree
 
 
 D = TypeVar("D", bound=Document)

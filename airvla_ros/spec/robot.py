@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import Field, PositiveFloat, field_validator, model_validator
 
 from airvla_ros.spec.conventions import Conventions
 from airvla_ros.spec.errors import InputError
@@ -121,6 +121,12 @@ class RobotConfig(Document):
     limits: Limits = Limits()
     fence: Fence | None  # no default: flying without one is a choice to write down
     timing: Timing = Timing()
+
+    @field_validator("cameras", "joint_states", "limits", "timing", mode="before")
+    @classmethod
+    def _empty_section(cls, section: object) -> object:
+        """What is left when all its lines are commented out."""
+        return {} if section is None else section
 
     @model_validator(mode="after")
     def _fence_has_odometry(self) -> "RobotConfig":

@@ -87,5 +87,5 @@ class CompressedImage:
         # Whatever `format` says, the file holds true colours, which OpenCV gives as BGR.
         pixels = cv2.imdecode(np.frombuffer(self.data, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
         if pixels is None:
-            raise InputError("the compressed image is damaged")
+            raise InputError("the compressed image is damaged or cut short")
         return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)

@@ -1,0 +1,123 @@
+"""A simple aircraft around the supervisor, with its own account of the limits."""
+
+import math
+
+import numpy as np
+
+from airvla_ros.control.supervisor import Supervisor
+from airvla_ros.control.watch import Instant, Watch
+from airvla_ros.spec.robot import RobotConfig
+from airvla_ros.spec.signals import ActionChunk, Odometry
+
+CONFIG = RobotConfig.load("generic")
+JOINTS = tuple(CONFIG.arm.joints)
+POSE = np.array([0, -1.0, 0, -2.0, 0, 2.0, 0])
+HELD_WIDTH = 0.02  # of the payload between the fingers
+TICK = 0.02
+
+
+def chunk(stamp, uav=(0.3, 0, 0, 0), joints=POSE, gripper=0.0, steps=10, instruction="go"):
+    def rows(value, *shape):
+        return np.broadcast_to(np.array(value, float), (steps, *shape)).copy()
+
+    return ActionChunk(rows(uav, 4), rows(joints, 7), rows(gripper), rows(1, 1), JOINTS, 0.1, instruction, stamp)
+
+
+def check_limits(before, after, dt, config=CONFIG):
+    """`before` and `after` are consecutive commands."""
+    limits, slack = config.limits, 1e-6
+    if after.uav is not None:
+        change = after.uav - (0 if before.uav is None else before.uav)
+        assert math.hypot(*after.uav[:2]) <= limits.speed + slack
+        assert abs(after.uav[2]) <= limits.climb_speed + slack
+        assert abs(after.uav[3]) <= limits.yaw_rate + slack
+        assert math.hypot(*change[:3]) <= limits.acceleration * dt + slack
+        assert abs(change[3]) <= limits.yaw_acceleration * dt + slack
+    if after.joints is not None:
+        for index, joint in enumerate(config.arm.joints.values()):
+            assert joint.min - slack <= after.joints[index] <= joint.max + slack
+            assert before.joints is None or abs(after.joints[index] - before.joints[index]) <= joint.speed * dt + slack
+    assert after.gripper is None or config.gripper.closed <= after.gripper <= config.gripper.open
+
+
+class Aircraft:
+    """Follows velocity commands with a lag and a bias, and holds by itself once they time out."""
+
+    def __init__(self, config=CONFIG, position=(0, 0, 1.5), yaw=0.7, bias=(0, 0, 0)):
+        self.config = config
+        self.supervisor = Supervisor(config, "odom", ("camera", "action"), Watch("mode", 1))
+        self.position, self.yaw, self.bias = np.array(position, float), yaw, np.array(bias)
+        self.velocity, self.joints = np.zeros(3), POSE.copy()
+        self.steady, self.clock = 0.0, 100.0
+        self.clock_runs = self.splitter_runs = True
+        self.silent = set()  # of "joints", "odom", "camera", "action", "mode"
+        self.mode_problem, self.camera_problem = "", ""
+        self.estimate_offset, self.resets = np.zeros(3), 0
+        self.policy = None  # from a stamp to a chunk
+        self.deliver = lambda send: send()  # a link, which may lose or delay what is sent
+        self.restamp = lambda stamp: stamp
+        self.commands = [self.supervisor.tick(self.now)]
+        self._setpoint, self._commanded_at, self._ticked_at = np.zeros(4), -math.inf, 0.0
+
+    @property
+    def now(self):
+        return Instant(self.clock, self.steady)
+
+    @property
+    def last(self):
+        return self.commands[-1]
+
+    def take_off(self, policy=chunk):
+        self.supervisor.set_instruction("go", self.now)
+        self.supervisor.enable(self.now)
+        self.policy = policy
+        return self.run(0.6)
+
+    def run(self, seconds):
+        for _ in range(round(seconds / TICK)):
+            self._move()
+            if self.splitter_runs:
+                self._sense()
+                self._command()
+        return self
+
+    def _move(self):
+        self.steady += TICK
+        self.clock += TICK * self.clock_runs
+        wanted = np.zeros(3)
+        if self.steady - self._commanded_at < self.config.flight.command_timeout:
+            forward, left, up, turn = self._setpoint
+            cos, sin = math.cos(self.yaw), math.sin(self.yaw)
+            wanted = np.array([cos * forward - sin * left, sin * forward + cos * left, up]) + self.bias
+            self.yaw += turn * TICK
+        self.velocity += (wanted - self.velocity) * TICK / 0.3
+        self.position = self.position + self.velocity * TICK
+
+    def _sense(self):
+        supervisor, stamp = self.supervisor, self.restamp(self.clock)
+        odometry = Odometry(self.position + self.estimate_offset, self.yaw, self.velocity.copy(), self.resets)
+        positions = [*self.joints, HELD_WIDTH]
+        sends = {
+            "joints": lambda: supervisor.body.add_joints(stamp, self.config.state_fields, positions, self.now),
+            "odom": lambda: supervisor.add_odometry(stamp, odometry, self.now),
+            "camera": lambda: supervisor.add_heartbeat("camera", self.camera_problem, self.now),
+            "action": lambda: supervisor.add_heartbeat("action", "", self.now),
+        }
+        for name, send in sends.items():
+            if name not in self.silent:
+                self.deliver(send)
+        if "mode" not in self.silent:
+            supervisor.set_mode(self.mode_problem, self.now)
+        if self.policy and round(self.steady / TICK) % 5 == 0 and not self.silent & {"camera", "action"}:
+            answer = self.policy(stamp - 0.01)
+            self.deliver(lambda: supervisor.add_chunk(answer, self.now))
+
+    def _command(self):
+        command = self.supervisor.tick(self.now)
+        check_limits(self.last, command, self.steady - self._ticked_at, self.config)
+        self.commands.append(command)
+        self._ticked_at = self.steady
+        if command.uav is not None:
+            self._setpoint, self._commanded_at = command.uav, self.steady
+        if command.joints is not None:
+            self.joints = command.joints
