@@ -1,18 +1,20 @@
 """What every engine offers, and the check that each must pass before it flies."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
 from airvla_ros.spec.bundle import Precision
-from airvla_ros.spec.errors import InputError
+from airvla_ros.spec.errors import InputError, one_line
 from airvla_ros.spec.files import atomic
 from airvla_ros.spec.signals import Array
 
 # Relative error against the fp32 network.
-TOLERANCE: dict[Precision, float] = {"fp32": 1e-3, "int8": 5e-2}
+TOLERANCE: dict[Precision, float] = {"fp32": 1e-3, "fp16": 2e-2, "bf16": 2e-2, "fp8": 5e-2, "int8": 5e-2}
 
 
 class Inputs(NamedTuple):
@@ -29,6 +31,12 @@ class Inputs(NamedTuple):
     def unguided(cls, images: Array, tokens: Array, state: Array, noise: Array) -> "Inputs":
         return cls(images, tokens, state, noise, np.zeros_like(noise), np.zeros_like(noise))
 
+    def padded(self, length: int) -> dict[str, Array]:
+        """The sampler's arguments by name, with the prompt padded to `length`."""
+        tokens = np.zeros(length, np.int64)
+        tokens[: len(self.tokens)] = self.tokens
+        return self._asdict() | {"tokens": tokens, "valid": np.arange(length) < len(self.tokens)}
+
 
 class Engine(Protocol):
     description: str
@@ -37,38 +45,56 @@ class Engine(Protocol):
         """Normalised actions [horizon, action width] and expert weights [horizon, experts]."""
 
 
+def relative_error(actual: Array, expected: Array) -> float:
+    return float(np.linalg.norm(actual - expected) / max(float(np.linalg.norm(expected)), 1e-30))
+
+
 class Reference(NamedTuple):
     """Observations with the actions that the fp32 network gives for them."""
 
     cases: list[tuple[Inputs, Array]]
 
     @classmethod
+    def record(
+        cls, engine: Engine, examples: Iterable[tuple[Array, Array, Array]], shape: tuple[int, int]
+    ) -> "Reference":
+        """`examples` are images, tokens and state. The second is guided, so that guidance is checked too."""
+        rng = np.random.default_rng(0)
+        cases: list[tuple[Inputs, Array]] = []
+        for example in examples:
+            inputs = Inputs.unguided(*example, rng.standard_normal(shape, np.float32))
+            if len(cases) == 1:
+                inputs.guide[:], inputs.pull[: max(shape[0] // 5, 1)] = cases[0][1], 0.5
+            cases.append((inputs, engine.run(inputs)[0]))
+        if not all(np.isfinite(actions).all() for _, actions in cases):
+            raise InputError("the network's fp32 output is not finite")
+        return cls(cases)
+
+    @classmethod
     def load(cls, path: Path) -> "Reference":
-        arrays = load_file(path)
-        names = ("images", "tokens", "state", "noise")
-        return cls(
-            [
-                (Inputs.unguided(*(arrays[f"{name}.{case}"] for name in names)), arrays[f"actions.{case}"])
-                for case in range(len(arrays) // (len(names) + 1))
-            ]
-        )
+        cases: list[tuple[Inputs, Array]] = []
+        try:
+            arrays = load_file(path)
+            while not cases or f"actions.{len(cases)}" in arrays:
+                inputs = Inputs.unguided(*(arrays[f"{name}.{len(cases)}"] for name in Inputs._fields[:4]))
+                guidance = {name: arrays.get(f"{name}.{len(cases)}", inputs.pull) for name in ("guide", "pull")}
+                cases.append((inputs._replace(**guidance), arrays[f"actions.{len(cases)}"]))
+        except (SafetensorError, KeyError) as error:
+            raise InputError(f"{path} is not a reference: {one_line(error)}") from error
+        return cls(cases)
 
     def save(self, path: Path) -> None:
-        arrays = {}
-        for case, (inputs, actions) in enumerate(self.cases):
-            parts = {"images": inputs.images, "tokens": inputs.tokens, "state": inputs.state, "noise": inputs.noise}
-            arrays |= {
-                f"{name}.{case}": np.ascontiguousarray(part) for name, part in (parts | {"actions": actions}).items()
-            }
+        arrays = {
+            f"{name}.{case}": np.ascontiguousarray(part)
+            for case, (inputs, actions) in enumerate(self.cases)
+            for name, part in (inputs._asdict() | {"actions": actions}).items()
+        }
         with atomic(path) as draft:
             save_file(arrays, draft)
 
     def check(self, engine: Engine, precision: Precision) -> float:
         """Return the worst relative error, or refuse the engine."""
-        errors = [
-            np.linalg.norm(engine.run(inputs)[0] - actions) / np.linalg.norm(actions) for inputs, actions in self.cases
-        ]
-        error = float(np.max(errors))
+        error = float(np.max([relative_error(engine.run(inputs)[0], actions) for inputs, actions in self.cases]))
         if not error <= TOLERANCE[precision]:
             raise InputError(
                 f"{engine.description} is off the bundle's reference actions by {error:.2g};"

@@ -1,42 +1,144 @@
 """Choose an engine for a bundle, and let it out only once it gives the bundle's reference actions."""
 
-from typing import Literal, get_args
+import ctypes
+import gc
+import importlib.util
+import logging
+from typing import Literal, NamedTuple, get_args
 
 from airvla_ros.engines.engine import Engine, Reference
-from airvla_ros.engines.onnx_engine import OnnxEngine, Provider
-from airvla_ros.spec.bundle import REFERENCE_FILE, WEIGHTS_FILE, Bundle, Precision, graph_files
-from airvla_ros.spec.errors import InputError
+from airvla_ros.spec.bundle import (
+    REFERENCE_FILE,
+    WEIGHTS_FILE,
+    Bundle,
+    DamagedBundleError,
+    GraphPrecision,
+    Precision,
+    Provider,
+    graph_files,
+)
+from airvla_ros.spec.cache import cache_folder
+from airvla_ros.spec.errors import InputError, one_line
 
+_log = logging.getLogger(__name__)
 EngineName = Literal["onnx", "torch"]
+_SMALL = 50_000_000  # weights; a model under this runs in milliseconds on a core, and is not worth a GPU's start-up
 
 
-def load_engine(
-    bundle: Bundle, engine: EngineName | None, precision: Precision | None, provider: Provider, threads: int
-) -> Engine:
-    for name, value, kind in (("engine", engine, EngineName), ("precision", precision, Precision)):
+class Choice(NamedTuple):
+    engine: EngineName
+    provider: Provider
+    precision: Precision
+    fused: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.engine} ({self.provider}, {self.precision}{', fused' * self.fused})"
+
+    @property
+    def graphs(self) -> GraphPrecision:
+        """TensorRT makes its own bf16 from the fp32 graphs."""
+        return "fp32" if self.precision in ("bf16", "fp8") else self.precision
+
+
+# All that can run, the fastest first.
+_RANKING = (
+    Choice("torch", "cuda", "fp8", fused=True),
+    Choice("torch", "cuda", "bf16", fused=True),
+    Choice("onnx", "tensorrt", "bf16"),
+    Choice("torch", "cuda", "bf16"),
+    Choice("onnx", "cuda", "fp16"),
+    Choice("onnx", "tensorrt", "fp32"),
+    Choice("torch", "cuda", "fp32"),
+    Choice("onnx", "cuda", "fp32"),
+    Choice("onnx", "cpu", "int8"),
+    Choice("onnx", "cpu", "fp32"),
+    Choice("torch", "cpu", "fp32"),
+    Choice("torch", "cpu", "bf16"),
+    Choice("onnx", "cpu", "fp16"),
+)
+
+
+def has_gpu() -> bool:
+    """Ask the driver, since asking torch would import it."""
+    try:
+        driver, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
+    except OSError:
+        return False
+    return driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 and count.value > 0
+
+
+def _candidates(bundle: Bundle, engine: str | None, precision: str | None, provider: str | None) -> list[Choice]:
+    asked = {"engine": (engine, EngineName), "precision": (precision, Precision), "provider": (provider, Provider)}
+    choices = list(_RANKING)
+    for name, (value, kind) in asked.items():
         if value is not None and value not in get_args(kind):
             raise InputError(f"the {name} '{value}' is not one of {', '.join(get_args(kind))}")
-    wanted = precision or bundle.manifest.precision
-    exported = all(map(bundle.has, graph_files(wanted)))
-    loaded: Engine
-    if engine == "torch" or (engine is None and not exported and wanted == "fp32" and provider == "cpu"):
-        if precision not in (None, "fp32") or provider != "cpu":
-            raise InputError(f"the torch engine runs fp32 on the CPU, not {wanted} on {provider}")
-        loaded, wanted = _torch_engine(bundle), "fp32"
-    elif exported:
-        prefix, step = map(bundle.file, graph_files(wanted))
-        loaded = OnnxEngine(prefix, step, provider, threads)
-    else:
-        raise InputError(
-            f"{bundle.folder} has no {wanted} graphs; run `airvla export {bundle.folder} --precision {wanted}`"
+        choices = [choice for choice in choices if value in (None, getattr(choice, name))]
+    if not choices:
+        wanted = ", ".join(f"{name} {value}" for name, (value, _) in asked.items() if value)
+        raise InputError(f"nothing runs with {wanted}; docs/models.md lists what does")
+    if precision is None and bundle.manifest.precision != "int8":  # int8 is flown only by the bundle's wish
+        choices = [choice for choice in choices if choice.precision != "int8"]
+    on_cpu = [choice for choice in choices if choice.provider == "cpu"]
+    network = bundle.manifest.network
+    if provider is None and on_cpu and (network.weights(network.prefix) < _SMALL or not has_gpu()):
+        choices = on_cpu
+    # What is not installed or not exported is passed over, unless nothing else is left and its error is the answer.
+    installed = [choice for choice in choices if _installed("torch" if choice.engine == "torch" else "onnxruntime")]
+    ready = [choice for choice in installed if choice.engine == "torch" or bundle.has(graph_files(choice.graphs)[0])]
+    return ready or (installed or choices)[-1 if precision else 0 :][:1]
+
+
+def _installed(module: str) -> bool:
+    return importlib.util.find_spec(module) is not None
+
+
+def _start(bundle: Bundle, choice: Choice, reference: Reference, threads: int) -> Engine:
+    # Each runtime is imported only here, so that flying on one does not need the other.
+    manifest = bundle.manifest
+    if choice.engine == "onnx":
+        from airvla_ros.engines.onnx_engine import OnnxEngine
+        from airvla_ros.engines.providers import require
+
+        require(choice.provider)
+        prefix, step = bundle.graphs(choice.graphs)
+        cache = (
+            cache_folder("tensorrt", bundle.fingerprint, choice.precision) if choice.provider == "tensorrt" else None
         )
-    Reference.load(bundle.file(REFERENCE_FILE)).check(loaded, wanted)
-    return loaded
-
-
-def _torch_engine(bundle: Bundle) -> Engine:
-    # Imported here, so that flying on ONNX Runtime needs no torch.
+        return OnnxEngine(prefix, step, manifest, choice.precision, choice.provider, threads, cache)
     from airvla_ros.engines.torch_engine import TorchEngine
     from airvla_ros.model.weights import load_network
 
-    return TorchEngine(load_network(bundle.manifest.network, bundle.file(WEIGHTS_FILE)))
+    network = load_network(manifest.network, bundle.file(WEIGHTS_FILE))
+    if choice.provider == "cpu":
+        return TorchEngine(network, choice.precision)
+    from airvla_ros.engines.cuda_engine import CudaEngine
+
+    return CudaEngine(network, reference, choice.precision, choice.fused, manifest.max_tokens)
+
+
+def load_engine(
+    bundle: Bundle, engine: str | None, precision: str | None, provider: str | None, threads: int
+) -> Engine:
+    """The fastest engine that fits what was asked for and passes the check. None leaves a setting free."""
+    choices = _candidates(bundle, engine, precision, None if provider == "auto" else provider)
+    reference = Reference.load(bundle.file(REFERENCE_FILE))
+    refusals = []
+    for choice in choices:
+        try:
+            loaded = _start(bundle, choice, reference, threads)
+            error = reference.check(loaded, choice.precision)
+        except (DamagedBundleError, ModuleNotFoundError):  # to be repaired, not flown around
+            raise
+        except Exception as failure:  # a kernel, a compiler or a driver can fail in any way
+            refusals.append(
+                str(failure) if isinstance(failure, InputError) else f"{choice} failed: {one_line(failure)}"
+            )
+        else:
+            for refusal in refusals:
+                _log.warning("passed over: %s", refusal)
+            _log.info("running on %s, %.1e off the reference", loaded.description, error)
+            return loaded
+        loaded = None  # type: ignore[assignment]
+        gc.collect()  # the next one needs its memory
+    raise InputError("\n".join(list(dict.fromkeys(refusals))[:2]))

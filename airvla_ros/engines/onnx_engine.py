@@ -1,101 +1,112 @@
 """Run a bundle's exported graphs on ONNX Runtime."""
 
-import functools
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 import onnxruntime as ort
 
 from airvla_ros.engines.engine import Inputs
-from airvla_ros.spec.errors import InputError
+from airvla_ros.engines.providers import open_session
+from airvla_ros.spec.bundle import Manifest, Precision, Provider
 from airvla_ros.spec.network import EULER_STEPS
 from airvla_ros.spec.signals import Array
 
-Provider = Literal["cpu", "cuda", "tensorrt"]
-# TensorRT leaves the nodes that it cannot build to CUDA.
-_PROVIDERS = {
-    "cpu": ["CPUExecutionProvider"],
-    "cuda": ["CUDAExecutionProvider"],
-    "tensorrt": ["TensorrtExecutionProvider", "CUDAExecutionProvider"],
-}
-_PROMPT_LENGTHS_KEPT = 16
-
-
-def _open_session(graph: Path, provider: Provider, threads: int) -> ort.InferenceSession:
-    if provider not in _PROVIDERS:
-        raise InputError(f"the provider '{provider}' is not one of {', '.join(_PROVIDERS)}")
-    requested = _PROVIDERS[provider][0]
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = threads
-    # Spinning threads would take the cores from the camera node and the splitter.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    options.log_severity_level = 3
-    usable = [name for name in _PROVIDERS[provider] if name in ort.get_available_providers()]
-    try:
-        session = ort.InferenceSession(graph, options, providers=usable or _PROVIDERS["cpu"], enable_fallback=False)
-    except Exception as error:  # ONNX Runtime's errors share no narrower base
-        raise InputError(f"{requested} cannot load {graph}: {' '.join(str(error).split())[:300]}") from error
-    if (active := session.get_providers()[0]) != requested:
-        raise InputError(f"{requested} was requested, but {active} is the active provider")
-    return session
+_PLAN_BYTES = 128 << 20  # of keys and values, over all the prompt lengths that are kept
 
 
 @dataclass
 class _Plan:
-    """Buffers for one prompt length, and every run of a chunk bound to them."""
+    """Buffers for one shape of input, and every run of a chunk bound to them."""
 
-    inputs: dict[str, ort.OrtValue]
-    runs: list[tuple[ort.InferenceSession, ort.IOBinding]]
-    outputs: tuple[ort.OrtValue, ort.OrtValue]
+    buffers: dict[str, ort.OrtValue]
+    runs: list[tuple[ort.InferenceSession, ort.IOBinding, ort.RunOptions | None]]
 
 
 class OnnxEngine:
-    def __init__(self, prefix: Path, step: Path, provider: Provider = "cpu", threads: int = 1) -> None:
-        self.description = f"ONNX Runtime ({provider}, {step.suffixes[0][1:]})"
-        self._prefix, self._step = _open_session(prefix, provider, threads), _open_session(step, provider, threads)
-        self._device = "cpu" if provider == "cpu" else "cuda"
+    """On the CPU the prompt runs at its own length.
+
+    CUDA graphs and TensorRT's engines need fixed shapes, so there it is padded to the limit and masked.
+    """
+
+    def __init__(
+        self,
+        prefix: Path,
+        step: Path,
+        manifest: Manifest,
+        precision: Precision,
+        provider: Provider = "cpu",
+        threads: int = 1,
+        cache: Path | None = None,
+        fixed: bool = False,
+    ) -> None:
+        self.description = f"ONNX Runtime ({provider}, {precision})"
+        self._graphs, self._manifest, self._cache = (prefix, step), manifest, cache
+        self._settings = provider, precision, threads
+        self._provider, self._fixed = provider, fixed or provider != "cpu"
+        self._sessions: list[ort.InferenceSession] = []
         self._plans: dict[tuple[int, int], _Plan] = {}
 
     def run(self, inputs: Inputs) -> tuple[Array, Array]:
-        shape = len(inputs.images), len(inputs.tokens)
-        if (plan := self._plans.get(shape)) is None:
-            if len(self._plans) == _PROMPT_LENGTHS_KEPT:
-                del self._plans[next(iter(self._plans))]
-            plan = self._plans[shape] = self._bind(inputs)
-        for name, array in zip(Inputs._fields, inputs, strict=True):
-            plan.inputs[name].update_inplace(np.ascontiguousarray(array))
-        for session, binding in plan.runs:
-            session.run_with_iobinding(binding)
-        actions, weights = (output.numpy()[0].copy() for output in plan.outputs)
-        return actions, weights
+        arrays = inputs.padded(self._manifest.max_tokens if self._fixed else len(inputs.tokens))
+        arrays["noise"] = inputs.noise[None]
+        shape = len(inputs.images), len(arrays["tokens"])
+        plan = self._plans.get(shape) or self._plan(shape, arrays)
+        for name, array in arrays.items():
+            plan.buffers[name].update_inplace(np.ascontiguousarray(array))
+        for session, binding, options in plan.runs:
+            session.run_with_iobinding(binding, options)
+        return plan.buffers["x"].numpy()[0].copy(), plan.buffers["expert_weights"].numpy()[0].copy()
 
-    def _bind(self, inputs: Inputs) -> _Plan:
-        on_device = functools.partial(ort.OrtValue.ortvalue_from_numpy, device_type=self._device)
-        given = inputs._replace(noise=inputs.noise[None])
-        buffers = {name: on_device(np.array(array, order="C")) for name, array in given._asdict().items()}
-        prefix, cache = self._bind_run(self._prefix, buffers)
-        runs, x = [(self._prefix, prefix)], buffers["noise"]
+    def _open(self, sizes: dict[str, int]) -> None:
+        self._plans.clear()
+        self._sessions.clear()
+        # TensorRT finds an engine by the graph's names, which are the same at every size.
+        cache = self._cache and self._cache / "-".join(map(str, sizes.values()))
+        if cache:
+            cache.mkdir(exist_ok=True)
+        # It also keeps one CUDA graph a session, and each Euler step has its own buffers.
+        captures = self._provider != "cpu", self._provider == "cuda"
+        self._sessions = [
+            open_session(graph, *self._settings, sizes, capture, cache)
+            for graph, capture in zip(self._graphs, captures, strict=True)
+        ]
+
+    def _plan(self, shape: tuple[int, int], arrays: dict[str, Array]) -> _Plan:
+        network = self._manifest.network
+        sizes = network.free_sizes(*shape)
+        if self._fixed or not self._sessions:
+            self._open(sizes if self._fixed else {})
+        plan_bytes = 8 * network.prefix.layers * sizes["keys"] * network.head_width
+        while self._plans and (len(self._plans) + 1) * plan_bytes > _PLAN_BYTES:
+            del self._plans[next(iter(self._plans))]
+        plan = _Plan({name: self._buffer(array) for name, array in arrays.items()}, [])
+        prefix, step = self._sessions
+        self._bind(plan, prefix, sizes, 0)
+        plan.buffers["x"] = plan.buffers["noise"]
         for index in range(EULER_STEPS):
-            buffers[f"index{index}"] = on_device(np.array(index, np.int64))
-            step, results = self._bind_run(self._step, buffers | cache | {"index": buffers[f"index{index}"], "x": x})
-            runs.append((self._step, step))
-            x = results["x_next"]
-        return _Plan(buffers, runs, (x, results["expert_weights"]))
+            # Each step writes where the next one reads, so nothing visits the host in between.
+            plan.buffers["index"] = self._buffer(np.array(index, np.int64))
+            self._bind(plan, step, sizes, index)
+            plan.buffers |= {f"{name}.{index}": plan.buffers[name] for name in ("index", "x_next", "expert_weights")}
+            plan.buffers["x"] = plan.buffers["x_next"]
+        self._plans[shape] = plan
+        return plan
 
-    def _bind_run(
-        self, session: ort.InferenceSession, values: dict[str, ort.OrtValue]
-    ) -> tuple[ort.IOBinding, dict[str, ort.OrtValue]]:
-        """Run once to have the outputs allocated, then pin them."""
+    def _buffer(self, array: Array) -> ort.OrtValue:
+        device = "cpu" if self._provider == "cpu" else "cuda"
+        return ort.OrtValue.ortvalue_from_numpy(np.array(array, order="C"), device)
+
+    def _bind(self, plan: _Plan, session: ort.InferenceSession, sizes: dict[str, int], graph_id: int) -> None:
         binding = session.io_binding()
         for argument in session.get_inputs():
-            binding.bind_ortvalue_input(argument.name, values[argument.name])
-        names = [argument.name for argument in session.get_outputs()]
-        for name in names:
-            binding.bind_output(name, self._device)
-        session.run_with_iobinding(binding)
-        outputs = dict(zip(names, binding.get_outputs(), strict=True))
-        for name, value in outputs.items():
-            binding.bind_ortvalue_output(name, value)
-        return binding, outputs
+            binding.bind_ortvalue_input(argument.name, plan.buffers[argument.name])
+        for result in session.get_outputs():
+            shape = [size if isinstance(size, int) else sizes.get(size, sizes["keys"]) for size in result.shape]
+            plan.buffers[result.name] = self._buffer(np.zeros(shape, np.float32))
+            binding.bind_ortvalue_output(result.name, plan.buffers[result.name])
+        options = None
+        if self._provider == "cuda":
+            options = ort.RunOptions()
+            options.add_run_config_entry("gpu_graph_id", str(graph_id))
+        plan.runs.append((session, binding, options))

@@ -11,8 +11,7 @@ from numpy.typing import ArrayLike
 from airvla_ros.control.timeline import overlap
 from airvla_ros.engines.engine import Engine, Inputs
 from airvla_ros.engines.loading import EngineName, load_engine
-from airvla_ros.engines.onnx_engine import Provider
-from airvla_ros.spec.bundle import TOKENIZER_FILE, Bundle, Precision
+from airvla_ros.spec.bundle import TOKENIZER_FILE, Bundle, Precision, Provider
 from airvla_ros.spec.conventions import UAV_SIZE
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.signals import ActionChunk, Array, Odometry
@@ -47,9 +46,7 @@ class Policy:
     ) -> "Policy":
         """Loading replays the bundle's reference observations, which also warms the engine up."""
         bundle = Bundle.open(model)
-        return cls(
-            bundle, load_engine(bundle, engine, precision, "cpu" if provider in (None, "auto") else provider, threads)
-        )
+        return cls(bundle, load_engine(bundle, engine, precision, provider, threads))
 
     def check_instruction(self, instruction: str) -> None:
         """Refuse words that the model never learnt, since it would act on the rest as if they were not there."""

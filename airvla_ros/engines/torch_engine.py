@@ -1,17 +1,22 @@
-"""Run the torch modules themselves."""
+"""Run the torch modules themselves, on the CPU."""
+
+import copy
 
 import torch
 
 from airvla_ros.engines.engine import Inputs
 from airvla_ros.model.flow import Sampler
 from airvla_ros.model.network import Network
+from airvla_ros.model.ops import Ops
+from airvla_ros.spec.bundle import Precision
 from airvla_ros.spec.signals import Array
 
 
 class TorchEngine:
-    description = "torch (cpu, fp32)"
-
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, precision: Precision = "fp32") -> None:
+        self.description = f"torch (cpu, {precision})"
+        network = copy.copy(network)  # the weights are shared; the caller keeps its own ops
+        network.ops = Ops(torch.float32 if precision == "fp32" else torch.bfloat16)
         self._sampler = Sampler(network)
 
     @torch.inference_mode()

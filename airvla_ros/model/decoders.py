@@ -42,7 +42,7 @@ class Decoders(nn.Module):
         """The stitched velocity field, and the weight of each expert."""
         velocity = self.manipulation(suffix)
         if self.movement is None:
-            return velocity, torch.ones_like(velocity[..., :1])
+            return velocity, velocity[..., :1].softmax(-1)  # all the weight on the one head
         manipulation = velocity[..., UAV_SIZE:]
         movement, weights = self.movement(suffix, pooled, manipulation)
         return torch.cat([movement, manipulation], -1), weights

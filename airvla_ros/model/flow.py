@@ -45,24 +45,36 @@ class Sampler(nn.Module):
         schedule = torch.tensor([(time, _guidance_strength(time)) for time in TIMES], device=device)
         self.register_buffer("schedule", schedule, persistent=False)
 
-    def prefix(self, images: Tensor, tokens: Tensor, state: Tensor) -> Prefix:
-        network = self.network
-        return network.read(network.see(images[None], tokens[None], state[None]), tokens[None])
+    def see(self, images: Tensor, tokens: Tensor, state: Tensor, valid: Tensor | None = None) -> Tensor:
+        return self.network.see(images[None], tokens[None], state[None], None if valid is None else valid[None])
+
+    def read(self, seen: Tensor, tokens: Tensor, valid: Tensor | None = None, horizon: int | None = None) -> Prefix:
+        return self.network.read(seen, tokens[None], None if valid is None else valid[None], horizon)
 
     def step(self, prefix: Prefix, index: Tensor, x: Tensor, guide: Tensor, pull: Tensor) -> tuple[Tensor, Tensor]:
         """One Euler step. `pull`, from 0 to 1, steers each value of the finished chunk toward `guide`."""
         parts = functional.embedding(index, self.table).split(self.network.config.expert.width)
         modulations = [Modulation(*parts[first : first + 3]) for first in range(0, len(parts), 3)]
         velocity, weights = self.network.velocity(prefix, x, modulations)
-        time, strength = functional.embedding(index, self.schedule).split(1)
-        velocity = velocity - strength * pull * (guide - (x - time * velocity))
-        return x - velocity / EULER_STEPS, weights
+        return self.network.ops.advance(x, velocity, guide, pull, functional.embedding(index, self.schedule)), weights
 
-    def forward(
-        self, images: Tensor, tokens: Tensor, state: Tensor, noise: Tensor, guide: Tensor, pull: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def denoise(self, prefix: Prefix, noise: Tensor, guide: Tensor, pull: Tensor) -> tuple[Tensor, Tensor]:
         """The actions, and the experts' weights at the last step."""
-        prefix, x = self.prefix(images, tokens, state), noise[None]
+        x = noise[None]
         for index in torch.arange(EULER_STEPS, device=x.device):
             x, weights = self.step(prefix, index, x, guide, pull)
         return x[0], weights[0]
+
+    def forward(
+        self,
+        images: Tensor,
+        tokens: Tensor,
+        state: Tensor,
+        noise: Tensor,
+        guide: Tensor,
+        pull: Tensor,
+        valid: Tensor | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """`valid` marks the real tokens of a padded prompt."""
+        prefix = self.read(self.see(images, tokens, state, valid), tokens, valid, len(noise))
+        return self.denoise(prefix, noise, guide, pull)

@@ -7,37 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from airvla_ros.model.ops import KeysAndValues, Norm, Ops, Rotation, Stream
 from airvla_ros.spec.network import NetworkConfig, TransformerSize
 
 _MASKED = -2.3819763e38
-
-
-class Rotation(NamedTuple):
-    """RoPE for some positions, as [batch, tokens, 1, head width]. The first half of `sin` is negated."""
-
-    cos: Tensor
-    sin: Tensor
-
-    @classmethod
-    def at(cls, positions: Tensor, head_width: int) -> "Rotation":
-        frequencies = 10000 ** (-torch.arange(0, head_width, 2, device=positions.device) / head_width)
-        angles = positions[..., None, None] * frequencies
-        cos, sin = angles.cos(), angles.sin()
-        return cls(torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1))
-
-    def apply(self, heads: Tensor) -> Tensor:
-        first, second = heads.chunk(2, -1)
-        return (heads * self.cos + torch.cat([second, first], -1) * self.sin).to(heads.dtype)
-
-
-class KeysAndValues(NamedTuple):
-    keys: Tensor
-    values: Tensor
-
-
-def rms_normalise(x: Tensor, gain: Tensor) -> Tensor:
-    wide = x.float()
-    return (wide / (wide.pow(2).mean(-1, keepdim=True) + 1e-6).sqrt() * gain).to(x.dtype)
 
 
 def attention_bias(valid: Tensor) -> Tensor:
@@ -47,23 +20,25 @@ def attention_bias(valid: Tensor) -> Tensor:
 class Attention(nn.Module):
     def __init__(self, width: int, heads: int, head_width: int) -> None:
         super().__init__()
-        self.heads, self.head_width = heads, head_width
         self.qkv = nn.Linear(width, (heads + 2) * head_width, bias=False)
         self.out = nn.Linear(heads * head_width, width, bias=False)
 
+    def project(self, ops: Ops, stream: Stream, norm: Norm, rotation: Rotation) -> tuple[Tensor, Tensor, KeysAndValues]:
+        x, normalised = ops.normalise(stream, norm, self.qkv)
+        return x, *ops.project_qkv(normalised, self.qkv, rotation)
+
     def forward(
-        self, x: Tensor, rotation: Rotation, bias: Tensor | None, past: KeysAndValues | None = None
-    ) -> tuple[Tensor, KeysAndValues]:
-        batch, heads, width = x.shape[0], self.heads, self.head_width
-        queries_and_keys, values = self.qkv(x).split([(heads + 1) * width, width], -1)
-        rotated = rotation.apply(queries_and_keys.reshape(batch, -1, heads + 1, width)).flatten(2)
-        queries, keys = rotated.split([heads * width, width], -1)
-        if past is not None:
-            keys, values = torch.cat([past.keys, keys], 1), torch.cat([past.values, values], 1)
-        # All heads share the keys, so tokens and heads flatten into the rows of one product.
-        scores = (queries.reshape(batch, -1, width) @ keys.mT).float() * width**-0.5
-        weights = (scores if bias is None else scores + bias).softmax(-1).to(values.dtype)
-        return self.out((weights @ values).reshape(batch, -1, heads * width)), KeysAndValues(keys, values)
+        self,
+        ops: Ops,
+        stream: Stream,
+        norm: Norm,
+        rotation: Rotation,
+        bias: Tensor | None,
+        past: KeysAndValues | None = None,
+        gate: Tensor | None = None,
+    ) -> tuple[Stream, KeysAndValues]:
+        x, queries, own = self.project(ops, stream, norm, rotation)
+        return Stream(x, ops.branch(ops.attend(queries, own, past, bias), self.out), gate), own
 
 
 class GatedMlp(nn.Module):
@@ -72,9 +47,9 @@ class GatedMlp(nn.Module):
         self.gate_up = nn.Linear(size.width, 2 * size.mlp, bias=False)
         self.down = nn.Linear(size.mlp, size.width, bias=False)
 
-    def forward(self, x: Tensor) -> Tensor:
-        gate, up = self.gate_up(x).chunk(2, -1)
-        return self.down(functional.gelu(gate, approximate="tanh") * up)
+    def forward(self, ops: Ops, stream: Stream, norm: Norm, gate: Tensor | None = None) -> Stream:
+        x, normalised = ops.normalise(stream, norm, self.gate_up)
+        return Stream(x, ops.branch(ops.project(normalised, self.gate_up, "gated", self.down), self.down), gate)
 
 
 class RmsNorm(nn.Module):
@@ -82,8 +57,9 @@ class RmsNorm(nn.Module):
         super().__init__()
         self.weight = nn.Parameter(torch.zeros(width))
 
-    def forward(self, x: Tensor) -> Tensor:
-        return rms_normalise(x, 1 + self.weight.float())
+    @property
+    def norm(self) -> Norm:
+        return Norm("gemma", self.weight)
 
 
 class PrefixLayer(nn.Module):
@@ -93,10 +69,13 @@ class PrefixLayer(nn.Module):
         self.attention = Attention(config.prefix.width, config.heads, config.head_width)
         self.mlp = GatedMlp(config.prefix)
 
-    def forward(self, x: Tensor, rotation: Rotation, bias: Tensor | None) -> tuple[Tensor, KeysAndValues]:
-        attended, cache = self.attention(self.attention_norm(x), rotation, bias)
-        x = x + attended
-        return x + self.mlp(self.mlp_norm(x)), cache
+    def forward(
+        self, ops: Ops, stream: Stream, rotation: Rotation, bias: Tensor | None, cache_only: bool = False
+    ) -> tuple[Stream, KeysAndValues]:
+        if cache_only:
+            return stream, self.attention.project(ops, stream, self.attention_norm.norm, rotation)[2]
+        stream, cache = self.attention(ops, stream, self.attention_norm.norm, rotation, bias)
+        return self.mlp(ops, stream, self.mlp_norm.norm), cache
 
 
 class Modulation(NamedTuple):
@@ -106,8 +85,9 @@ class Modulation(NamedTuple):
     shift: Tensor
     gate: Tensor
 
-    def normalise(self, x: Tensor) -> Tensor:
-        return rms_normalise(x, self.gain) + self.shift
+    @property
+    def norm(self) -> Norm:
+        return Norm("rms", self.gain, self.shift)
 
 
 class TimeConditioning(nn.Module):
@@ -136,12 +116,13 @@ class ExpertLayer(nn.Module):
 
     def forward(
         self,
-        x: Tensor,
+        ops: Ops,
+        stream: Stream,
         first: Modulation,
         second: Modulation,
         rotation: Rotation,
         bias: Tensor | None,
         prefix: KeysAndValues,
-    ) -> Tensor:
-        x = x + first.gate * self.attention(first.normalise(x), rotation, bias, prefix)[0]
-        return x + second.gate * self.mlp(second.normalise(x))
+    ) -> Stream:
+        stream, _ = self.attention(ops, stream, first.norm, rotation, bias, prefix, first.gate)
+        return self.mlp(ops, stream, second.norm, second.gate)

@@ -9,16 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from airvla_ros.model.decoders import Decoders
-from airvla_ros.model.gemma import (
-    ExpertLayer,
-    KeysAndValues,
-    Modulation,
-    PrefixLayer,
-    RmsNorm,
-    Rotation,
-    TimeConditioning,
-    attention_bias,
-)
+from airvla_ros.model.gemma import ExpertLayer, Modulation, PrefixLayer, RmsNorm, TimeConditioning, attention_bias
+from airvla_ros.model.ops import KeysAndValues, Ops, Rotation, Stream
 from airvla_ros.model.siglip import Siglip
 from airvla_ros.model.stem import KeypointStem
 from airvla_ros.spec.conventions import UAV_SIZE
@@ -50,7 +42,7 @@ class Prefix(NamedTuple):
 class Network(nn.Module):
     def __init__(self, config: NetworkConfig) -> None:
         super().__init__()
-        self.config = config
+        self.config, self.ops = config, Ops()
         width = config.prefix.width
         self.vision: Siglip | KeypointStem = (
             Siglip(config.vision, config.image_size, width)
@@ -69,28 +61,32 @@ class Network(nn.Module):
     def see(self, images: Tensor, tokens: Tensor, state: Tensor, valid: Tensor | None = None) -> Tensor:
         """Vision tokens from uint8 [batch, views, height, width, 3]. π0.5 reads its state from the prompt."""
         if isinstance(self.vision, Siglip):
-            return self.vision(images)
+            return self.vision(self.ops, images)
         return self.vision.summary(self.vision.locator(images, tokens, valid), state)
 
-    def read(self, seen: Tensor, tokens: Tensor, valid: Tensor | None = None) -> Prefix:
-        """`valid` marks the real tokens of a right-padded batch. Flight has no padding and passes None."""
-        config = self.config
-        x = torch.cat([seen, self.words(tokens) * math.sqrt(config.prefix.width)], 1)
+    def read(self, seen: Tensor, tokens: Tensor, valid: Tensor | None = None, horizon: int | None = None) -> Prefix:
+        """`valid` marks the real tokens of a right-padded batch. None means that all are."""
+        config, horizon = self.config, horizon or self.config.horizon
+        x = torch.cat([seen, self.words(tokens).float() * math.sqrt(config.prefix.width)], 1)
         batch, length = x.shape[:2]
         present = x.new_ones(batch, length, dtype=torch.bool)
         bias = action_bias = None
         if valid is not None:
-            present[:, seen.shape[1] :] = valid
+            present = torch.cat([valid.new_ones(batch, seen.shape[1]), valid], 1)
             bias = attention_bias(present)
-            action_bias = attention_bias(torch.cat([present, present.new_ones(batch, config.horizon)], 1))
+            action_bias = attention_bias(torch.cat([present, present.new_ones(batch, horizon)], 1))
         rotation = Rotation.at(torch.arange(length, device=x.device)[None], config.head_width)
-        cache = []
-        for layer in self.prefix_layers:
-            x, keys_and_values = layer(x, rotation, bias)
+        stream, cache, plain = Stream(x), [], config.movement is None
+        for index, layer in enumerate(self.prefix_layers, start=1):
+            # Only the movement decoder reads what the last layer computes.
+            stream, keys_and_values = layer(self.ops, stream, rotation, bias, plain and index == config.prefix.layers)
             cache.append(keys_and_values)
         count = present.sum(1, keepdim=True)
-        pooled = (present / count).to(x.dtype)[:, None] @ self.prefix_norm(x)
-        action_positions = count + torch.arange(config.horizon, device=x.device)
+        if plain:
+            pooled = x[:, :1]  # never read; not a constant, which an ONNX graph could not leave on a GPU
+        else:
+            pooled = (present / count)[:, None] @ self.ops.normalise(stream, self.prefix_norm.norm)[1]
+        action_positions = count + torch.arange(horizon, device=x.device)
         return Prefix(cache, pooled, Rotation.at(action_positions, config.head_width), action_bias)
 
     def modulations(self, time: Tensor) -> list[Modulation]:
@@ -98,10 +94,11 @@ class Network(nn.Module):
 
     def suffix(self, prefix: Prefix, noisy: Tensor, modulations: Sequence[Modulation]) -> Tensor:
         """f_suffix, for noisy actions [batch, horizon, action width]."""
-        x = self.actions_in(noisy)
+        stream, rotation = Stream(self.actions_in(noisy)), prefix.action_rotation
         for index, (layer, cache) in enumerate(zip(self.expert_layers, prefix.cache, strict=True)):
-            x = layer(x, *modulations[2 * index : 2 * index + 2], prefix.action_rotation, prefix.action_bias, cache)
-        return modulations[-1].normalise(x)
+            first, second = modulations[2 * index : 2 * index + 2]
+            stream = layer(self.ops, stream, first, second, rotation, prefix.action_bias, cache)
+        return self.ops.normalise(stream, modulations[-1].norm)[1]
 
     def velocity(self, prefix: Prefix, noisy: Tensor, modulations: Sequence[Modulation]) -> tuple[Tensor, Tensor]:
         """The velocity field and the experts' weights."""

@@ -4,12 +4,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from airvla_ros.model.ops import Norm, Ops, Stream
 from airvla_ros.spec.network import SiglipSize
 
 
 def to_planes(images: Tensor) -> Tensor:
     """From uint8 [batch, views, height, width, 3] to [batch * views, 3, height, width] in -1 to 1."""
     return images.flatten(0, 1).permute(0, 3, 1, 2).float() * (2 / 255) - 1
+
+
+def _norm(layer: nn.LayerNorm) -> Norm:
+    return Norm("layer", layer.weight, layer.bias)
 
 
 class SiglipLayer(nn.Module):
@@ -20,10 +25,12 @@ class SiglipLayer(nn.Module):
         self.qkv, self.out = nn.Linear(size.width, 3 * size.width), nn.Linear(size.width, size.width)
         self.up, self.down = nn.Linear(size.width, size.mlp), nn.Linear(size.mlp, size.width)
 
-    def forward(self, x: Tensor) -> Tensor:
-        qkv = self.qkv(self.attention_norm(x)).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        x = x + self.out(functional.scaled_dot_product_attention(*qkv.unbind()).transpose(1, 2).flatten(2))
-        return x + self.down(functional.gelu(self.up(self.mlp_norm(x)), approximate="tanh"))
+    def forward(self, ops: Ops, stream: Stream) -> Stream:
+        x, normalised = ops.normalise(stream, _norm(self.attention_norm), self.qkv)
+        qkv = ops.project(normalised, self.qkv).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        attended = functional.scaled_dot_product_attention(*qkv.unbind()).transpose(1, 2).flatten(2)
+        x, normalised = ops.normalise(Stream(x, ops.branch(attended, self.out)), _norm(self.mlp_norm), self.up)
+        return Stream(x, ops.branch(ops.project(normalised, self.up, "gelu", self.down), self.down))
 
 
 class Siglip(nn.Module):
@@ -31,10 +38,13 @@ class Siglip(nn.Module):
         super().__init__()
         self.patches = nn.Conv2d(3, size.width, size.patch, size.patch)
         self.positions = nn.Parameter(0.02 * torch.randn((image_size // size.patch) ** 2, size.width))
-        self.layers = nn.Sequential(*(SiglipLayer(size) for _ in range(size.layers)))
+        self.layers = nn.ModuleList(SiglipLayer(size) for _ in range(size.layers))
         self.norm = nn.LayerNorm(size.width, 1e-6)
         self.projector = nn.Linear(size.width, token_width)
 
-    def forward(self, images: Tensor) -> Tensor:
-        x = self.patches(to_planes(images).to(self.positions.dtype)).flatten(2).mT + self.positions
-        return self.projector(self.norm(self.layers(x))).reshape(images.shape[0], -1, self.projector.out_features)
+    def forward(self, ops: Ops, images: Tensor) -> Tensor:
+        stream = Stream(self.patches(to_planes(images)).flatten(2).mT + self.positions)
+        for layer in self.layers:
+            stream = layer(ops, stream)
+        tokens = ops.project(ops.normalise(stream, _norm(self.norm), self.projector)[1], self.projector)
+        return tokens.float().reshape(images.shape[0], -1, tokens.shape[-1])

@@ -1,7 +1,9 @@
 """Networks to and from safetensors."""
 
+import math
 from pathlib import Path
 
+import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
@@ -12,7 +14,7 @@ from airvla_ros.spec.errors import InputError, one_line
 from airvla_ros.spec.files import atomic
 from airvla_ros.spec.network import NetworkConfig
 
-_STACKS = ("vision.layers.", "prefix_layers.", "expert_layers.", "words.")
+_STACKS = ("vision.layers.", "vision.projector.", "prefix_layers.", "expert_layers.", "words.")
 
 
 def is_bulk(name: str, tensor: Tensor) -> bool:
@@ -47,3 +49,20 @@ def load_network(config: NetworkConfig, path: Path) -> Network:
         return assemble(config, read_tensors(path))
     except RuntimeError as error:
         raise InputError(f"{path} does not fit the manifest: {one_line(error)}") from error
+
+
+def random_network(config: NetworkConfig, seed: int = 0) -> Network:
+    """Gaussian weights that keep each layer's scale, with the bulk in bf16. For timing any size without a checkpoint."""
+    with torch.device("meta"):
+        shapes = Network(config).state_dict()
+    rng = np.random.default_rng(seed)
+    # Picking from a table is several times faster than drawing billions of normal values.
+    normal, tensors = torch.from_numpy(rng.standard_normal(1 << 16, np.float32)), {}
+    for name, like in shapes.items():
+        if like.ndim > 1:
+            table = normal / math.sqrt(like[0].numel())
+        else:
+            table = 0.1 * normal + (name.startswith("vision.") and name.endswith("norm.weight"))
+        bits = table.bfloat16().view(torch.int16).numpy()[rng.integers(1 << 16, size=like.shape, dtype=np.uint16)]
+        tensors[name] = torch.from_numpy(bits).view(torch.bfloat16)
+    return assemble(config, tensors)

@@ -1,15 +1,17 @@
 """A model as a folder: its manifest, and the files that the manifest vouches for."""
 
 import hashlib
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat, model_validator
 
+from airvla_ros.spec.cache import cache_folder
 from airvla_ros.spec.conventions import Conventions
 from airvla_ros.spec.errors import InputError
-from airvla_ros.spec.files import Document, read_tree, validate, write_document
+from airvla_ros.spec.files import Document, atomic, read_tree, validate, write_document
 from airvla_ros.spec.network import NetworkConfig
 from airvla_ros.spec.resources import share_folder
 
@@ -19,16 +21,28 @@ WEIGHTS_FILE = "model.safetensors"
 REFERENCE_FILE = "reference.safetensors"
 VOCABULARY_FILE = "vocabulary.txt"
 TOKENIZER_FILE = "tokenizer.model"
+_REMEMBERED_BYTES = 256 << 20
 
-Precision = Literal["fp32", "int8"]
+GraphPrecision = Literal["fp32", "fp16", "int8"]
+Precision = Literal[GraphPrecision, "bf16", "fp8"]
+Provider = Literal["cpu", "cuda", "tensorrt"]
 ResizeFilter = Literal["area", "bilinear", "bilinear-aliased"]
 Pi05Prompt = Literal["state", "padded-state", "no-state"]
 FileName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 
 
-def graph_files(precision: Precision) -> tuple[str, str]:
+def graph_files(precision: GraphPrecision) -> tuple[str, str]:
     """The graph that runs once a chunk, and the one that runs once an Euler step."""
     return f"prefix.{precision}.onnx", f"step.{precision}.onnx"
+
+
+def weights_of(graph: str) -> str:
+    """The file beside a large graph that holds its weights."""
+    return f"{graph}.data"
+
+
+class DamagedBundleError(InputError):
+    """A file is missing, or is not the one that the manifest vouches for."""
 
 
 class Normalisation(Document):
@@ -46,7 +60,7 @@ class Manifest(Conventions):
     max_tokens: Annotated[int, Field(ge=2, le=1024)] = 200
     state_normalisation: Normalisation
     action_normalisation: Normalisation
-    precision: Precision = "fp32"  # of the graph to fly when none is asked for
+    precision: GraphPrecision = "fp32"  # of the last export
     reference_images: Literal["recorded", "stock"] = "recorded"  # stock: not from this model's own data
     files: dict[FileName, str] = Field(default_factory=dict)  # SHA-256 by name
 
@@ -60,6 +74,8 @@ class Manifest(Conventions):
             raise ValueError(f"network.action_width is under the {self.action_size} values of an action")
         if self.network.prefix.layers != self.network.expert.layers:
             raise ValueError("network.prefix and network.expert must have equally many layers")
+        if len(self.cameras) not in self.network.views:
+            raise ValueError(f"the network cannot read {len(self.cameras)} cameras; at most {self.network.views[-1]}")
         return self
 
 
@@ -69,6 +85,20 @@ def _sha256(path: Path) -> str:
         while block := file.read(1 << 20):
             digest.update(block)
     return digest.hexdigest()
+
+
+def _checksum(path: Path) -> str:
+    """That of a large file is remembered for as long as the file system says that nothing has touched it."""
+    status = path.stat()
+    # Within a tick of the file system's clock, a second write would leave the same times.
+    settled = time.time() - status.st_ctime > 2
+    if status.st_size < _REMEMBERED_BYTES or not settled or (folder := cache_folder("checksums")) is None:
+        return _sha256(path)
+    note = folder / f"{status.st_dev}-{status.st_ino}-{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
+    if not note.is_file():
+        with atomic(note) as draft:
+            draft.write_text(_sha256(path))
+    return note.read_text()
 
 
 @dataclass(frozen=True)
@@ -99,14 +129,29 @@ class Bundle:
         """The path of a file, once its checksum holds."""
         path = self.folder / name
         if not self.has(name) or not path.is_file():
-            raise InputError(f"the bundle {self.folder} lacks {name}")
-        if _sha256(path) != self.manifest.files[name]:
-            raise InputError(f"{path} is damaged: its checksum is not the one in {MANIFEST_FILE}")
+            raise DamagedBundleError(f"the bundle {self.folder} lacks {name}")
+        if _checksum(path) != self.manifest.files[name]:
+            raise DamagedBundleError(f"{path} is damaged: its checksum is not the one in {MANIFEST_FILE}")
         return path
+
+    def graphs(self, precision: GraphPrecision) -> tuple[Path, Path]:
+        """The two graphs, once their checksums and those of their weights hold."""
+        prefix, step = graph_files(precision)
+        if not self.has(prefix):
+            command = f"airvla export {self.folder} --precision {precision}"
+            raise InputError(f"{self.folder} has no {precision} graphs; run `{command}`")
+        for name in filter(self.has, (weights_of(prefix), weights_of(step))):
+            self.file(name)
+        return self.file(prefix), self.file(step)
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes with any of its files."""
+        return hashlib.sha256(repr(sorted(self.manifest.files.items())).encode()).hexdigest()[:16]
 
     def with_files(self, *names: str) -> "Bundle":
         """Enter files that are already in the folder into the manifest, and write it."""
-        files = self.manifest.files | {name: _sha256(self.folder / name) for name in names}
+        files = self.manifest.files | {name: _checksum(self.folder / name) for name in names}
         manifest = self.manifest.model_copy(update={"files": files})
         write_document(manifest, self.folder / MANIFEST_FILE)
         return Bundle(self.folder, manifest)

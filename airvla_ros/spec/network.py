@@ -61,6 +61,16 @@ class NetworkConfig(Document):
             return range(1, MAX_VIEWS + 1)
         return range(self.vision.views, self.vision.views + 1)
 
+    def weights(self, stack: TransformerSize) -> int:
+        """How many the prefix or the expert has in its products."""
+        return stack.layers * stack.width * ((2 * self.heads + 2) * self.head_width + 3 * stack.mlp)
+
+    def free_sizes(self, views: int, tokens: int) -> dict[str, int]:
+        """The sizes that vary with the observation, under their names in the ONNX graphs."""
+        vision = self.vision
+        seen = views * (self.image_size // vision.patch) ** 2 if isinstance(vision, SiglipSize) else vision.tokens
+        return {"views": views, "tokens": tokens, "keys": seen + tokens, "all_keys": seen + tokens + self.horizon}
+
 
 PI05 = NetworkConfig(
     vision=SiglipSize(layers=27, width=1152, mlp=4304, heads=16, patch=14),

@@ -1,0 +1,14 @@
+"""Where results that are slow to make are kept between starts. All of it can be deleted."""
+
+import os
+from pathlib import Path
+
+
+def cache_folder(*parts: str) -> Path | None:
+    """None where nothing can be written, as on a read-only system."""
+    try:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").joinpath("airvla", *parts)
+        folder.mkdir(parents=True, exist_ok=True)
+    except (OSError, RuntimeError):
+        return None
+    return folder if os.access(folder, os.W_OK) else None

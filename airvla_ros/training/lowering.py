@@ -1,0 +1,111 @@
+"""Give a traced graph's weight products their precision.
+
+Each weight is converted only while it is written, so an export holds one at a time, whatever the model's size.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from airvla_ros.spec.bundle import GraphPrecision
+from airvla_ros.spec.signals import Array
+
+_INT8_LEVELS = 63  # seven bits, because CPUs without VNNI saturate on eight
+_LARGE = 1 << 20  # weights; under this, scaling each row of the input costs more time than the product
+_SMALL = 1 << 12  # under this, a product stays in fp32
+
+
+class _Builder:
+    """Adds nodes to a graph, before `anchor`."""
+
+    def __init__(self, graph: ir.Graph, anchor: ir.Node) -> None:
+        self._graph, self._anchor, self._count = graph, anchor, 0
+
+    def _name(self) -> str:
+        self._count += 1
+        return f"{self._anchor.name}.{self._count}"
+
+    def op(self, kind: str, *inputs: ir.Value, outputs: int = 1, **attributes: Any) -> Any:
+        node = ir.node(kind, inputs, attributes, num_outputs=outputs, name=self._name())
+        for value in node.outputs:
+            value.name = self._name()
+        self._graph.insert_before(self._anchor, node)
+        return node.outputs[0] if outputs == 1 else node.outputs
+
+    def lazy(self, make: Callable[[], Array], dtype: ir.DataType, shape: tuple[int, ...]) -> ir.Value:
+        name, size = self._name(), ir.Shape(shape)
+        tensor = ir.LazyTensor(lambda: ir.tensor(np.array(make(), dtype.numpy(), order="C")), dtype, size, name=name)
+        value = ir.Value(name=name, shape=size, type=ir.TensorType(dtype), const_value=tensor)
+        self._graph.register_initializer(value)
+        return value
+
+    def constant(self, value: Any, dtype: ir.DataType = ir.DataType.FLOAT) -> ir.Value:
+        return self.lazy(lambda: value, dtype, np.shape(value))
+
+
+def _stored(value: ir.Value | None) -> tuple[ir.TensorProtocol, bool] | None:
+    """The stored matrix that `value` is, through casts and transposes, and whether it is transposed."""
+    transposed = False
+    while value is not None and (node := value.producer()) is not None and node.op_type in ("Cast", "Transpose"):
+        value, transposed = node.inputs[0], transposed ^ (node.op_type == "Transpose")
+    if value is None or (tensor := value.const_value) is None or len(tensor.shape) != 2:
+        return None
+    return tensor, transposed
+
+
+def _with_unit_rows(build: _Builder, x: ir.Value, product: Callable[[ir.Value], ir.Value], by_peak: bool) -> ir.Value:
+    """Scale each row to 1 for the product. In Gemma a few tokens are thousands of times larger than the rest."""
+    axis = build.constant([-1], ir.DataType.INT64)
+    size = build.op("ReduceMax", build.op("Abs", x), axis) if by_peak else build.op("ReduceL2", x, axis)
+    size = build.op("Add", size, build.constant(1e-20))
+    return build.op("Mul", product(build.op("Div", x, size)), size)
+
+
+def _int8(build: _Builder, read: Callable[[], Array], shape: tuple[int, int], x: ir.Value) -> ir.Value:
+    scale = np.maximum(np.abs(read()).max(0), 1e-20) / _INT8_LEVELS
+    weight = build.lazy(lambda: np.rint(read() / scale), ir.DataType.INT8, shape)
+    levels, x_scale, x_zero = build.op("DynamicQuantizeLinear", x, outputs=3)
+    zero = build.constant(np.zeros(shape[1]), ir.DataType.INT8)
+    product = build.op("Cast", build.op("MatMulInteger", levels, weight, x_zero, zero), to=ir.DataType.FLOAT)
+    return build.op("Mul", product, build.op("Mul", x_scale, build.constant(scale)))
+
+
+def _fp16(build: _Builder, read: Callable[[], Array], shape: tuple[int, int], x: ir.Value) -> ir.Value:
+    """With rows of length 1, no sum exceeds the length of a column, which is brought well within fp16's range."""
+    gain = 2.0**14 / max(float(np.linalg.norm(read(), axis=0).max()), 1e-20)
+    weight = build.lazy(lambda: read() * gain, ir.DataType.FLOAT16, shape)
+    product = build.op("MatMul", build.op("Cast", x, to=ir.DataType.FLOAT16), weight)
+    return build.op("Mul", build.op("Cast", product, to=ir.DataType.FLOAT), build.constant(1 / gain))
+
+
+def _product(build: _Builder, x: ir.Value, tensor: ir.TensorProtocol, transposed: bool, precision: str) -> ir.Value:
+    def read() -> Array:
+        weight = tensor.numpy().astype(np.float32, copy=False)
+        return weight.T if transposed else weight
+
+    rows, columns = tensor.shape.numpy()
+    shape = (columns, rows) if transposed else (rows, columns)
+    if precision == "fp32" or tensor.size < _SMALL:
+        return build.op("MatMul", x, build.lazy(read, ir.DataType.FLOAT, shape))
+    if precision == "fp16":
+        return _with_unit_rows(build, x, functools.partial(_fp16, build, read, shape), by_peak=False)
+    product = functools.partial(_int8, build, read, shape)
+    return product(x) if tensor.size < _LARGE else _with_unit_rows(build, x, product, by_peak=True)
+
+
+def lower(model: ir.Model, precision: GraphPrecision) -> None:
+    """Everything but the weight products stays in fp32: the residual stream, norms and attention."""
+    for node in list(model.graph):
+        if node.op_type not in ("MatMul", "Gemm") or (stored := _stored(node.inputs[1])) is None:
+            continue
+        build, (x, _, *bias), (tensor, transposed) = _Builder(model.graph, node), node.inputs, stored
+        assert x is not None
+        result = _product(build, x, tensor, transposed ^ bool(node.attributes.get_int("transB", 0)), precision)
+        if bias and bias[0] is not None:
+            result = build.op("Add", result, bias[0])
+        result.shape, result.type = node.outputs[0].shape, node.outputs[0].type
+        ir.convenience.replace_all_uses_with(node.outputs[0], result)
+    ir.passes.common.RemoveUnusedNodesPass()(model)

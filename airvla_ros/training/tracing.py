@@ -1,0 +1,89 @@
+"""The sampler as two ONNX graphs, whose weights are still the network's own tensors."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+
+import onnx_ir as ir
+import torch
+from torch import Tensor, nn
+
+from airvla_ros.model.flow import Sampler
+from airvla_ros.model.network import Prefix
+from airvla_ros.model.ops import KeysAndValues, Rotation
+
+_OPSET = 20
+_TOKENS = 5  # any length but 0 and 1, which tracing would take for constants
+
+Shape = tuple[int | str, ...]
+
+
+class _PrefixGraph(nn.Module):
+    def __init__(self, sampler: Sampler) -> None:
+        super().__init__()
+        self.sampler = sampler
+
+    def forward(self, images: Tensor, tokens: Tensor, state: Tensor, valid: Tensor) -> tuple[Tensor | None, ...]:
+        prefix = self.sampler.read(self.sampler.see(images, tokens, state, valid), tokens, valid)
+        cache = (part for layer in prefix.cache for part in layer)
+        return prefix.pooled, *prefix.action_rotation, prefix.action_bias, *cache
+
+
+class _StepGraph(nn.Module):
+    def __init__(self, sampler: Sampler) -> None:
+        super().__init__()
+        self.sampler = sampler
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+        index, x, guide, pull, pooled, cos, sin, bias, *cache = inputs
+        layers = [KeysAndValues(*cache[first : first + 2]) for first in range(0, len(cache), 2)]
+        return self.sampler.step(Prefix(layers, pooled, Rotation(cos, sin), bias), index, x, guide, pull)
+
+
+def _trace(module: nn.Module, inputs: dict[str, Shape], outputs: dict[str, Shape], sizes: dict[str, int]) -> ir.Model:
+    """A size that is given by name stays free, under that name."""
+    types = {"images": torch.uint8, "tokens": torch.int64, "index": torch.int64, "valid": torch.bool}
+    example = tuple(
+        torch.zeros([sizes[size] if isinstance(size, str) else size for size in shape], dtype=types.get(name))
+        for name, shape in inputs.items()
+    )
+    free = torch.export.ShapesCollection()
+    for tensor, shape in zip(example, inputs.values(), strict=True):
+        free[tensor] = {axis: torch.export.Dim.DYNAMIC for axis, size in enumerate(shape) if isinstance(size, str)}
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        traced = torch.export.export(module.eval(), example, dynamic_shapes=free, strict=False)
+        program = torch.onnx.export(
+            traced, input_names=list(inputs), output_names=list(outputs), opset_version=_OPSET, verbose=False
+        )
+    assert program is not None
+    for value in (*program.model.graph.inputs, *program.model.graph.outputs):
+        value.shape = ir.Shape((inputs | outputs)[str(value.name)])
+    # The exporter's notes hold paths of the machine that ran it.
+    ir.passes.common.ClearMetadataAndDocStringPass()(program.model)
+    return program.model
+
+
+def trace(sampler: Sampler, state_size: int) -> Iterator[ir.Model]:
+    """The graph that runs once a chunk, then the one that runs once an Euler step."""
+    config = sampler.network.config
+    side, views, rows = config.image_size, config.views, config.horizon
+    sizes = config.free_sizes(min(2, views[-1]), _TOKENS)
+    observation: dict[str, Shape] = {
+        "images": ("views" if len(views) > 1 else views[0], side, side, 3),
+        "tokens": ("tokens",),
+        "state": (state_size,),
+        "valid": ("tokens",),
+    }
+    carried: dict[str, Shape] = {"pooled": (1, 1, config.prefix.width)}
+    carried |= dict.fromkeys(("rope_cos", "rope_sin"), (1, rows, 1, config.head_width)) | {"bias": (1, 1, "all_keys")}
+    for layer in range(config.prefix.layers):
+        carried |= dict.fromkeys((f"keys{layer}", f"values{layer}"), (1, "keys", config.head_width))
+    yield _trace(_PrefixGraph(sampler), observation, carried, sizes)
+    chunk = rows, config.action_width
+    step: dict[str, Shape] = {"index": (), "x": (1, *chunk), "guide": chunk, "pull": chunk}
+    experts = config.movement.experts if config.movement else 1
+    yield _trace(
+        _StepGraph(sampler), step | carried, {"x_next": (1, *chunk), "expert_weights": (1, rows, experts)}, sizes
+    )
