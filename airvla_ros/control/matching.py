@@ -98,6 +98,9 @@ class Matcher:
     def watches(self) -> list[Watch]:
         return [*(view.watch for view in self._views.values()), *self.body.watches, self.matches]
 
+    def problem(self, now: Instant) -> str:
+        return next(filter(None, (watch.problem(now) for watch in self.watches)), "")
+
     def add_image(self, camera: str, decode: Callable[[], tuple[float, Array]], now: Instant) -> None:
         """`decode` gives the stamp and the pixels. If it refuses, that is the camera's problem."""
         try:

@@ -31,9 +31,7 @@ class CameraNode(Shell):
         self._observations.publish(observation_message(observation, self._spec.state_fields))
 
     def _beat(self) -> None:
-        now = self.now()
-        problems = (watch.problem(now) for watch in self._matcher.watches)
-        problem = next(filter(None, problems), "") if self.active else "the camera node is inactive"
+        problem = self._matcher.problem(self.now()) if self.active else "the camera node is inactive"
         self._heartbeats.publish(msg.Heartbeat(node="camera", problem=problem))
 
 

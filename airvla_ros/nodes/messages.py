@@ -1,4 +1,4 @@
-"""Between ROS messages and the plain values of `spec.signals`."""
+"""From the plain values of `spec.signals` to ROS messages. `data.messages` goes the other way."""
 
 import array
 from collections.abc import Sequence
@@ -11,14 +11,9 @@ from sensor_msgs.msg import Image
 from std_msgs.msg import Header
 
 import airvla_ros.msg as msg
-from airvla_ros.spec.conventions import UAV_SIZE
-from airvla_ros.spec.errors import InputError
-from airvla_ros.spec.signals import ActionChunk, Array, Observation, Odometry
-from airvla_ros.transforms.images import RawImage
-
-
-def seconds(stamp: Any) -> float:
-    return float(stamp.sec + stamp.nanosec / 1e9)
+from airvla_ros.data.messages import seconds as seconds
+from airvla_ros.data.messages import vector as vector
+from airvla_ros.spec.signals import ActionChunk, Array, Observation
 
 
 def stamp_of(time: float) -> Time:
@@ -42,12 +37,6 @@ def image_message(pixels: Array, time: float, frame: str) -> Image:
     return image
 
 
-def raw_image(image: Any) -> RawImage:
-    return RawImage(
-        image.encoding, image.width, image.height, image.step, memoryview(image.data), bool(image.is_bigendian)
-    )
-
-
 def observation_message(observation: Observation, state_fields: Sequence[str]) -> Any:
     message = msg.Observation(header=header(observation.stamp), instruction=observation.instruction)
     message.images = [image_message(pixels, observation.stamp, name) for name, pixels in observation.images.items()]
@@ -56,19 +45,6 @@ def observation_message(observation: Observation, state_fields: Sequence[str]) -
         message.has_odometry, message.yaw = True, float(odometry.yaw)
         message.position.x, message.position.y, message.position.z = odometry.position.tolist()
     return message
-
-
-def observation_from(message: Any, state_fields: Sequence[str]) -> Observation:
-    positions = dict(zip(message.joints.name, message.joints.position, strict=False))
-    if missing := [name for name in state_fields if name not in positions]:
-        raise InputError(f"the observation lacks the joint {missing[0]}")
-    return Observation(
-        seconds(message.header.stamp),
-        {image.header.frame_id: raw_image(image).rgb() for image in message.images},
-        np.array([positions[name] for name in state_fields]),
-        message.instruction,
-        Odometry(vector(message.position), message.yaw) if message.has_odometry else None,
-    )
 
 
 def chunk_message(chunk: ActionChunk, inference_seconds: float = 0.0) -> Any:
@@ -81,34 +57,6 @@ def chunk_message(chunk: ActionChunk, inference_seconds: float = 0.0) -> Any:
         joint_names=chunk.joint_names,
         **arrays,
     )
-
-
-def chunk_from(message: Any) -> ActionChunk:
-    steps = len(message.gripper)
-    if (
-        not steps
-        or len(message.uav) != steps * UAV_SIZE
-        or len(message.joints) % steps
-        or len(message.expert_weights) % steps
-    ):
-        raise InputError("the chunk's arrays are empty or differ in their number of steps")
-    uav, joints, weights = (
-        np.reshape(part, (steps, len(part) // steps)) for part in (message.uav, message.joints, message.expert_weights)
-    )
-    return ActionChunk(
-        uav,
-        joints,
-        np.array(message.gripper),
-        weights,
-        tuple(message.joint_names),
-        message.step,
-        message.instruction,
-        seconds(message.header.stamp),
-    )
-
-
-def vector(message: Any) -> Array:
-    return np.array([message.x, message.y, message.z])
 
 
 def twist(uav: Array) -> Twist:

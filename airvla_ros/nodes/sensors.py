@@ -2,23 +2,19 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import cv2
-from rosbags.serde import SerdeError
 from sensor_msgs import msg as sensor_msgs
 
 from airvla_ros.control.matching import Matcher, Proprioception
-from airvla_ros.data.bags import standard_types
+from airvla_ros.data.messages import frame_from
 from airvla_ros.nodes import inputs
 from airvla_ros.nodes.adapters.base import FlightAdapter
-from airvla_ros.nodes.messages import raw_image, seconds
 from airvla_ros.nodes.shell import RELIABLE, SENSOR, Shell
 from airvla_ros.spec.bundle import Manifest
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.robot import Camera, RobotConfig
 from airvla_ros.spec.signals import Array, Observation, Odometry
-from airvla_ros.transforms.images import CompressedImage
 from airvla_ros.transforms.resize import fit_square
 
 
@@ -34,7 +30,6 @@ class Sensors:
         config.check_fits(spec)
         cv2.setNumThreads(1)  # waking a pool costs more than it saves
         self._node, self._spec, self._deliver = node, spec, deliver
-        self._types = standard_types()
         self.matcher = Matcher(config, spec.cameras, Proprioception(config, spec.state_fields, flight.odometry_name))
         for name in spec.cameras:
             camera = config.camera(name)
@@ -46,14 +41,8 @@ class Sensors:
         flight.subscribe_odometry(self._on_odometry)
 
     def _decode(self, camera: Camera, payload: bytes) -> tuple[float, Array]:
-        kind = "CompressedImage" if camera.compressed else "Image"
-        try:
-            message: Any = self._types.deserialize_cdr(payload, f"sensor_msgs/msg/{kind}")
-        except (SerdeError, AssertionError, UnicodeDecodeError) as error:
-            raise InputError(f"not a well-formed {kind} message") from error
-        frame = CompressedImage(message.format, message.data) if camera.compressed else raw_image(message)
-        pixels = fit_square(frame.rgb(), self._spec.network.image_size, self._spec.resize_filter)
-        return seconds(message.header.stamp), pixels
+        stamp, pixels = frame_from(payload, camera.compressed)
+        return stamp, fit_square(pixels, self._spec.network.image_size, self._spec.resize_filter)
 
     def _on_frame(self, name: str, camera: Camera, payload: bytes) -> None:
         if not self._node.active:

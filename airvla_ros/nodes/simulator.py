@@ -10,8 +10,9 @@ from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import Image, JointState
 from trajectory_msgs.msg import JointTrajectory
 
+from airvla_ros.data.messages import positions_of, seconds, velocity_from
 from airvla_ros.nodes import inputs
-from airvla_ros.nodes.messages import floats, header, image_message, seconds, stamp_of, vector
+from airvla_ros.nodes.messages import floats, header, image_message, stamp_of
 from airvla_ros.nodes.shell import RELIABLE, Shell, run
 from airvla_ros.sim.cameras import Cameras
 from airvla_ros.sim.flight_log import FlightLog
@@ -20,7 +21,6 @@ from airvla_ros.sim.tasks import pick_and_place
 from airvla_ros.sim.world import World
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.robot import RobotConfig
-from airvla_ros.spec.signals import Array
 
 PERIOD = 0.02
 _PERIODS_A_FRAME = 2
@@ -61,7 +61,7 @@ class SimulatorNode(Shell):
         self.create_subscription(JointState, self.config.gripper.topic, self._on_gripper, RELIABLE)
 
     def _on_velocity(self, message: Any) -> None:
-        velocity = np.append(vector(message.twist.linear), message.twist.angular.z)
+        velocity = velocity_from(message.twist)
         if np.isfinite(velocity).all():
             self.world.fly(velocity)
         else:
@@ -70,7 +70,7 @@ class SimulatorNode(Shell):
     def _on_trajectory(self, message: Any) -> None:
         try:
             points = [
-                _by_name(message.joint_names, point.positions, CONVENTIONS.joint_names) for point in message.points
+                positions_of(CONVENTIONS.joint_names, message.joint_names, point.positions) for point in message.points
             ]
             if not points:
                 raise InputError("the trajectory has no points")
@@ -81,7 +81,7 @@ class SimulatorNode(Shell):
 
     def _on_gripper(self, message: Any) -> None:
         try:
-            self.world.move_gripper(_by_name(message.name, message.position, (CONVENTIONS.gripper.joint,))[0])
+            self.world.move_gripper(positions_of([CONVENTIONS.gripper.joint], message.name, message.position)[0])
         except InputError as error:
             self.warn(self.config.gripper.topic, str(error))
 
@@ -119,14 +119,6 @@ class SimulatorNode(Shell):
     def wind_down(self) -> bool:
         self._cameras.close()
         return True
-
-
-def _by_name(names: list[str], positions: list[float], wanted: tuple[str, ...]) -> Array:
-    given = dict(zip(names, positions, strict=False))
-    for name in wanted:
-        if not np.isfinite(given.get(name, np.nan)):
-            raise InputError(f"no finite position for {name}")
-    return np.array([given[name] for name in wanted])
 
 
 if __name__ == "__main__":
