@@ -1,8 +1,13 @@
+import contextlib
 import os
 
 from hypothesis import settings
 
 from airvla_ros.nodes.graph import local_environment
+
+# Triton crashes if Mesa has loaded its own LLVM first, and torch's optimisers import Triton.
+with contextlib.suppress(ImportError):
+    import triton  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -55,7 +55,7 @@ def rollout(conditions: Conditions, seed: int) -> tuple[Score, float, float]:
     """The score, the simulated seconds, and the mean jerk of the UAV command in m/s³."""
     task = _task(seed, conditions.other_object)
     policy, config = _policy(conditions.model, conditions.precision), RobotConfig.load("generic")
-    world, cameras = shared_simulator()
+    world, cameras = shared_simulator()  # after the policy: Triton crashes if Mesa has loaded its LLVM first
     world.reset(task)
     referee, supervisor = Referee(world), Supervisor(config)
     supervisor.set_instruction(task.instruction, Instant(0, 0))
