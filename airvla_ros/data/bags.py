@@ -1,5 +1,6 @@
 """Write rosbag2 recordings, with no ROS installed."""
 
+import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,17 +12,15 @@ from rosbags.typesys.store import Typestore
 from airvla_ros.spec.files import atomic
 from airvla_ros.spec.resources import share_folder
 
+Payload = bytes | memoryview  # a serialised message
 # Topic, type name, log time in seconds, serialised message.
 Write = Callable[[str, str, float, bytes], None]
 
 
-def standard_types() -> Typestore:
-    return get_typestore(Stores.ROS2_JAZZY)
-
-
+@functools.cache
 def all_types() -> Typestore:
     """The standard messages and this package's."""
-    types = standard_types()
+    types = get_typestore(Stores.ROS2_JAZZY)
     for path in sorted((share_folder() / "msg").glob("*.msg")):
         types.register(get_types_from_msg(path.read_text(encoding="utf-8"), f"airvla_ros/msg/{path.stem}"))
     return types

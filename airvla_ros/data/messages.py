@@ -1,32 +1,38 @@
 """From messages to the plain values of `spec.signals`. They may be rclpy's or a bag's: the fields are the same."""
 
-import functools
 import math
+import struct
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from rosbags.serde import SerdeError
 
-from airvla_ros.data.bags import all_types
+from airvla_ros.data.bags import Payload, all_types
 from airvla_ros.spec.conventions import UAV_SIZE
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.signals import ActionChunk, Array, Observation, Odometry
 from airvla_ros.transforms.frames import rotation_of, yaw_of
 from airvla_ros.transforms.images import CompressedImage, RawImage
 
-_types = functools.cache(all_types)
 
-
-def parse(payload: bytes, type_name: str) -> Any:
+def parse(payload: Payload, type_name: str) -> Any:
     try:
-        return _types().deserialize_cdr(payload, type_name)
+        return all_types().deserialize_cdr(memoryview(payload), type_name)
     except (SerdeError, AssertionError, IndexError, ValueError) as error:
         raise InputError(f"not a well-formed {type_name.rpartition('/')[2]} message") from error
 
 
 def seconds(stamp: Any) -> float:
     return float(stamp.sec + stamp.nanosec / 1e9)
+
+
+def header_stamp(payload: Payload) -> float:
+    """Of a serialised message that starts with a header, without reading the rest. Zero if it is too short."""
+    if len(payload) < 12:
+        return 0
+    whole, nanoseconds = struct.unpack_from("<iI" if payload[1] else ">iI", payload, 4)
+    return float(whole + nanoseconds / 1e9)
 
 
 def vector(message: Any) -> Array:
@@ -55,21 +61,27 @@ def image_type(compressed: bool) -> str:
     return "sensor_msgs/msg/CompressedImage" if compressed else "sensor_msgs/msg/Image"
 
 
-def frame_from(payload: bytes, compressed: bool) -> tuple[float, Array]:
+def frame_from(payload: Payload, compressed: bool) -> tuple[float, Array]:
     """The stamp and the RGB pixels of a serialised image. Those of an rgb8 one are not copied."""
     message = parse(payload, image_type(compressed))
     frame = CompressedImage(message.format, message.data) if compressed else raw_image(message)
     return seconds(message.header.stamp), frame.rgb()
 
 
-def odometry_from(message: Any) -> Odometry:
-    pose = message.pose.pose
-    quaternion = pose.orientation.w, pose.orientation.x, pose.orientation.y, pose.orientation.z
-    if not abs(math.hypot(*quaternion) - 1) < 0.01:
+def quaternion(message: Any) -> list[float]:
+    return [message.w, message.x, message.y, message.z]
+
+
+def odometry_of(position: Array, attitude: Sequence[float], velocity: Array, in_body: bool) -> Odometry:
+    """`attitude` is w, x, y, z. `in_body` says that the velocity is in the body's frame."""
+    if not abs(math.hypot(*attitude) - 1) < 0.01:
         return Odometry(np.full(3, np.nan), math.nan)
-    return Odometry(
-        vector(pose.position), yaw_of(*quaternion), rotation_of(*quaternion) @ vector(message.twist.twist.linear)
-    )
+    return Odometry(position, yaw_of(*attitude), rotation_of(*attitude) @ velocity if in_body else velocity)
+
+
+def odometry_from(message: Any) -> Odometry:
+    pose, twist = message.pose.pose, message.twist.twist
+    return odometry_of(vector(pose.position), quaternion(pose.orientation), vector(twist.linear), in_body=True)
 
 
 def observation_from(message: Any, state_fields: Sequence[str]) -> Observation:

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import zstandard
 
-from airvla_ros.data.storage import DAMAGE, MAX_RECORD_BYTES, Part, Record, part_type
+from airvla_ros.data.storage import open_part
+from airvla_ros.data.storage.part import DAMAGE, MAX_RECORD_BYTES, Part, Record
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.files import read_tree
 from airvla_ros.spec.progress import progress
@@ -69,7 +70,7 @@ class Recording:
         for file in progress(files, "Unpacking", len(files)) if unpacking else files:
             readable = _readable(file, scratch)
             try:
-                self._parts.append(part_type(readable)(readable))
+                self._parts.append(open_part(readable))
             except InputError as error:
                 self._notes.append(f"{file.name} cannot be read: {error}")
         self.types = {topic: kind for part in self._parts for topic, kind in part.types.items()}
@@ -108,7 +109,7 @@ class Recording:
     def records(self, topics: Collection[str]) -> Iterator[Record]:
         for part in self._parts:
             for record in part.records(topics):
-                if record.payload.startswith(_ZSTD_MAGIC):
+                if record.payload[:4] == _ZSTD_MAGIC:
                     with suppress(*DAMAGE):  # it then fails as the malformed message that it is
                         record = record._replace(payload=zstandard.decompress(record.payload, MAX_RECORD_BYTES))
                 yield record

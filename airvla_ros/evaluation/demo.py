@@ -1,11 +1,11 @@
 """One flight over ROS 2, kept as a video and a bag."""
 
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from airvla_ros.engines.policy import Policy
 from airvla_ros.evaluation.flight import fly_over_ros
+from airvla_ros.evaluation.runs import new_run_folder
 from airvla_ros.evaluation.video import film
 from airvla_ros.sim.scene import CONTAINERS, OBJECTS
 from airvla_ros.sim.tasks import pick_and_place
@@ -18,10 +18,8 @@ def demo(model: str, seed: int, instruction: str | None, out: Path | None) -> di
     if instruction is not None:
         task = task.asking_for(instruction)
     Policy.load(model).check_instruction(task.instruction)
-    out = (out or Path("runs", f"demo_{datetime.now():%Y%m%d_%H%M%S_%f}"[:-3])).absolute()
+    out = new_run_folder("demo", out, ("bag", "flight.mp4"))
     bag, video = out / "bag", out / "flight.mp4"
-    if bag.exists() or video.exists():
-        raise InputError(f"{out} already holds a flight")
     out.mkdir(parents=True, exist_ok=True)
     scene = [*map(task.name, OBJECTS), *CONTAINERS]
     console.print(f"On the table: {', '.join(scene)}.\nFlying: {task.instruction}")

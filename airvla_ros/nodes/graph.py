@@ -141,3 +141,22 @@ def sim_graph(
         _node("simulator", {"seed": seed, "instruction": instruction, "report": str(report or "")}, essential=True)
     )
     return Graph(nodes, namespace, local_environment(domain))
+
+
+def replay_graph(
+    bag: str,
+    model: str = "nano",
+    config: str = "generic",
+    namespace: str = "",
+    instruction: str = "",
+    loop: bool = False,
+    domain: int = SIMULATION_DOMAIN,
+    use_sim_time: bool = True,
+) -> Graph:
+    """A dry run, which has no publisher on any controller's topic: its commands are on `airvla/status`."""
+    if not use_sim_time:
+        raise InputError("a bag's stamps are in the past, so use_sim_time must be true")
+    shared: Parameters = {"use_sim_time": True, "instruction": instruction}
+    nodes = flight_nodes(model, config, "auto", shared, {"enabled": True, "dry_run": True})
+    player: Parameters = {"bag": bag, "loop": loop, "model": model, "config": config, "instruction": instruction}
+    return Graph([*nodes, _node("player", player, essential=True)], namespace, local_environment(domain))

@@ -19,7 +19,9 @@ _MEANINGS = {
     "provider": "cpu, cuda, tensorrt, or auto for the fastest that passes the reference check",
     "dry_run": "Do everything but command the controllers",
     "seed": "The simulator's scene",
-    "instruction": "What to fly; the scene's own when empty",
+    "instruction": "What to fly; the scene's or the bag's own when empty",
+    "bag": "A rosbag2 folder, or one of its files",
+    "loop": "Start the bag again at its end",
     "domain": "The DDS domain, which must not be your ROS_DOMAIN_ID",
 }
 

@@ -1,0 +1,53 @@
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter, validators
+
+from airvla_ros.cli.common import Json, Model, Seed, report
+
+
+def command(
+    bag: Path,
+    *,
+    against: Path | None = None,
+    model: Model = "nano",
+    config: str = "generic",
+    namespace: str = "",
+    instruction: str | None = None,
+    seed: Seed = 0,
+    delay_ms: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=5000))] = 100,
+    precision: str | None = None,
+    velocity_tolerance: float | None = None,
+    yaw_rate_tolerance: float | None = None,
+    joint_tolerance: float | None = None,
+    gripper_tolerance: float | None = None,
+    out: Path | None = None,
+    json: Json = False,
+) -> int:
+    """Run a recording through the flight code, with no ROS. The same bag, model and seed give the same actions.
+
+    Args:
+        bag: A rosbag2 folder, or one of its files.
+        against: An earlier replay's folder, or the bag itself for the commands recorded in it. Exit 1 on a regression.
+        config: The aircraft's YAML file, or the name of a shipped one.
+        namespace: Of the config's relative topics in the bag.
+        instruction: In place of those in the bag.
+        seed: Of the sampler's noise.
+        delay_ms: How long each inference takes on the bag's clock.
+        precision: The bundle's own by default.
+        velocity_tolerance: m/s. Each tolerance bounds the mean difference over any one second.
+        yaw_rate_tolerance: rad/s.
+        joint_tolerance: rad.
+        gripper_tolerance: In the finger joint's unit.
+        out: A new folder for the commands and the page; by default one under `runs/`.
+    """
+    from airvla_ros.evaluation.replay.commands import Tolerances
+    from airvla_ros.evaluation.replay.run import Options, replay
+
+    tolerances = Tolerances(velocity_tolerance, yaw_rate_tolerance, joint_tolerance, gripper_tolerance)
+    options = Options(model, config, namespace, instruction, seed, delay_ms / 1000, precision, tolerances)
+    result = replay(bag, options, against, out)
+    if not json and "differences" in result:
+        result["differences"] = [f"{name} {value:.3g}" for name, value in result["differences"].items()]
+    report(result, json)
+    return 1 if result.get("regressions") else 0

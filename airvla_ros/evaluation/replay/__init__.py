@@ -1,0 +1,1 @@
+"""Run a recording through the flight code with no ROS, and compare the commands with earlier ones."""

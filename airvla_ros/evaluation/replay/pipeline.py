@@ -1,0 +1,107 @@
+"""The three nodes' logic in one thread, on a bag's clock. Inference takes a fixed time on it, so runs repeat."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from airvla_ros.control.matching import Matcher, Proprioception
+from airvla_ros.control.supervisor import State, Supervisor
+from airvla_ros.control.watch import Instant
+from airvla_ros.evaluation.replay.trace import Trace
+from airvla_ros.spec.errors import InputError
+from airvla_ros.spec.interface import Interface
+from airvla_ros.spec.robot import RobotConfig
+from airvla_ros.spec.signals import ActionChunk, Array, Observation, Odometry
+from airvla_ros.transforms.resize import fit_square
+
+if TYPE_CHECKING:
+    from airvla_ros.engines.policy import Policy
+
+_ROUNDING = 1e-6
+
+
+class Pipeline:
+    def __init__(self, policy: "Policy", config: RobotConfig, seed: int, delay: float, trace: Trace) -> None:
+        self._policy, self._model = policy, Interface.of(policy.spec)
+        self._seed, self._delay, self._trace = seed, delay, trace
+        odometry_name = config.flight.odometry or "odometry"
+        self._matcher = Matcher(
+            config, self._model.cameras, Proprioception(config, self._model.state_fields, odometry_name)
+        )
+        self._supervisor = Supervisor(config, odometry_name, ("camera", "action"))
+        self._period, self._ticks = 1 / config.timing.command_rate, 0
+        self._now: Instant | None = None
+        self._newest: Observation | None = None
+        self._pending: tuple[float, ActionChunk] | None = None
+        self._refusal = ""
+
+    def advance(self, now: Instant) -> None:
+        """Run the splitter's ticks that are due before a message that arrives now."""
+        last = self._now or now
+        while (due := self._ticks * self._period) < now.steady - _ROUNDING:
+            self._tick(Instant(last.ros + due - last.steady, due))
+            self._ticks += 1
+        self._now = now
+
+    def set_instruction(self, instruction: str, now: Instant) -> None:
+        self._matcher.instruction = instruction
+        self._supervisor.set_instruction(instruction, now)
+
+    def add_image(self, camera: str, decode: Callable[[], tuple[float, Array]], now: Instant) -> None:
+        self._matcher.add_image(camera, decode, now)
+        self._match(now)
+
+    def add_joints(self, stamp: float, names: Sequence[str], positions: Sequence[float], now: Instant) -> None:
+        for body in (self._matcher.body, self._supervisor.body):
+            body.add_joints(stamp, names, positions, now)
+        self._match(now)
+
+    def add_odometry(self, stamp: float, odometry: Odometry, now: Instant) -> None:
+        self._matcher.body.add_odometry(stamp, odometry, now)
+        self._supervisor.add_odometry(stamp, odometry, now)
+        self._match(now)
+
+    def _match(self, now: Instant) -> None:
+        self._newest = self._matcher.match(now) or self._newest
+
+    def _tick(self, now: Instant) -> None:
+        supervisor = self._supervisor
+        if supervisor.state in (State.DISABLED, State.HALTED):  # so that one fault does not hide the rest of the bag
+            supervisor.enable(now)
+        self._deliver(now)
+        if self._pending is None and self._newest:
+            seen, self._newest = self._newest, None
+            self._answer(seen, now)
+            self._deliver(now)
+        supervisor.add_heartbeat("camera", self._matcher.problem(now), now)
+        supervisor.add_heartbeat("action", self._refusal, now)
+        self._trace.add_tick(now, supervisor.tick(now), supervisor)
+
+    def _deliver(self, now: Instant) -> None:
+        if self._pending and now.steady >= self._pending[0] - _ROUNDING:
+            self._supervisor.add_chunk(self._pending[1], now)
+            self._pending = None
+
+    def _answer(self, seen: Observation, now: Instant) -> None:
+        # Resized here, not on arrival, since most frames are never used.
+        size, resize_filter = self._model.image_size, self._model.resize_filter
+        seen = replace(seen, images={name: fit_square(view, size, resize_filter) for name, view in seen.images.items()})
+        started = time.perf_counter()
+        try:
+            self._policy.check_instruction(seen.instruction)
+            chunk = self._policy.infer(
+                seen.images,
+                seen.state,
+                seen.instruction,
+                self._seed * 100_003 + self._trace.chunks,
+                seen.odometry,
+                self._supervisor.chunk,
+                seen.stamp,
+                delay=now.ros - seen.stamp + self._delay,
+            )
+        except InputError as error:
+            self._refusal = str(error)
+            return
+        self._pending, self._refusal = (now.steady + self._delay, chunk), ""
+        self._trace.add_chunk(now, seen, chunk, time.perf_counter() - started)

@@ -1,0 +1,90 @@
+"""The commands that a bag holds: those of a flight, or of an earlier replay."""
+
+import functools
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from airvla_ros.control.watch import Instant
+from airvla_ros.data.bag_clock import BagClock
+from airvla_ros.data.bags import Payload
+from airvla_ros.data.messages import parse, positions_of, velocity_from
+from airvla_ros.data.recording import Recording, open_recording
+from airvla_ros.evaluation.replay.commands import Commands
+from airvla_ros.evaluation.replay.feeds import Dispatcher, Feed
+from airvla_ros.evaluation.replay.trace import BAG_FOLDER, REPLAY_STATUS, STATUS
+from airvla_ros.nodes import topics
+from airvla_ros.nodes.recorded import JOINT_STATE, resolved
+from airvla_ros.spec.conventions import UAV_SIZE
+from airvla_ros.spec.errors import InputError
+from airvla_ros.spec.robot import RobotConfig
+from airvla_ros.spec.signals import Array, Command
+
+_Readers = dict[str, Callable[[Any], Array]]  # by message type; an empty row is no command
+
+
+def _joint_readers(names: list[str]) -> _Readers:
+    return {
+        JOINT_STATE: lambda message: positions_of(names, message.name, message.position),
+        "std_msgs/msg/Float64MultiArray": lambda message: message.data,
+        "trajectory_msgs/msg/JointTrajectory": lambda message: positions_of(
+            names, message.joint_names, message.points[0].positions if message.points else []
+        ),
+    }
+
+
+def _channels(config: RobotConfig) -> dict[str, tuple[str, _Readers, int]]:
+    """The controller's topic, how to read it, and the width of a row."""
+    twists: _Readers = {
+        "geometry_msgs/msg/Twist": velocity_from,
+        "geometry_msgs/msg/TwistStamped": lambda message: velocity_from(message.twist),
+    }
+    return {
+        "uav": (config.flight.topic, twists if config.flight.frame == "heading" else {}, UAV_SIZE),
+        "joints": (config.arm.topic, _joint_readers(list(config.arm.joints)), len(config.arm.joints)),
+        "gripper": (config.gripper.topic, _joint_readers([config.gripper.joint]), 1),
+    }
+
+
+def command_feeds(bag: Recording, config: RobotConfig, namespace: str, commands: Commands) -> Iterator[Feed]:
+    """What each controller was sent; where that cannot be read, what the splitter's status says it was sent."""
+
+    def take(name: str, kind: str, read: Callable[[Any], Array], width: int, payload: Payload, now: Instant) -> None:
+        if len(row := read(parse(payload, kind))):
+            if len(row) != width or not np.isfinite(row).all():
+                raise InputError(f"a command is not {width} finite values")
+            getattr(commands, name).add(now.steady, row)
+
+    for name, (controller, readers, width) in _channels(config).items():
+        status: _Readers = {STATUS: functools.partial(lambda name, message: getattr(message, name), name)}
+        for topic, known in (resolved(controller, namespace), readers), (resolved(topics.STATUS, namespace), status):
+            if bag.has(topic) and (kind := bag.types[topic]) in known:
+                yield topic, functools.partial(take, name, kind, known[kind], width)
+                break
+
+
+def _replayed(bag: Recording) -> Commands:
+    commands, start = Commands(replayed=True), None
+    for record in bag.records([REPLAY_STATUS]):
+        start = record.time if start is None else start
+        status = parse(record.payload, STATUS)
+        rows = (row if len(row) else None for row in (status.uav, status.joints, status.gripper))
+        commands.add((record.time - start) / 1e9, Command(*rows))
+    return commands
+
+
+def read_commands(run: Path, config: RobotConfig, namespace: str, leader: str) -> Commands:
+    """`run` is a bag, or a folder that `replay` or `demo` wrote."""
+    with open_recording(run / BAG_FOLDER if (run / BAG_FOLDER).is_dir() else run) as bag:
+        commands = _replayed(bag) if bag.has(REPLAY_STATUS) else Commands()
+        if not commands.replayed:
+            dispatcher = Dispatcher(command_feeds(bag, config, namespace, commands))
+            if dispatcher.takers and not bag.has(leader):
+                raise bag.refusal(f"{leader}, by which its commands are timed")
+            for now, record in BagClock(config.timing.max_age).run(bag, leader, dispatcher.takers):
+                dispatcher.pass_on(now, record)
+        if not any(commands.tracks):
+            raise bag.refusal("commands to compare with")
+        return commands

@@ -1,0 +1,106 @@
+"""One replay, from a bag to a folder with the commands and a page."""
+
+import time
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, cast
+
+from airvla_ros.data.bag_clock import BagClock
+from airvla_ros.data.bags import bag_writer
+from airvla_ros.data.recording import Recording, open_recording
+from airvla_ros.engines.policy import Policy
+from airvla_ros.evaluation.replay.commands import Commands, Tolerances, compare
+from airvla_ros.evaluation.replay.feeds import Dispatcher, input_feeds
+from airvla_ros.evaluation.replay.page import render
+from airvla_ros.evaluation.replay.pipeline import Pipeline
+from airvla_ros.evaluation.replay.reference import command_feeds, read_commands
+from airvla_ros.evaluation.replay.trace import BAG_FOLDER, Trace
+from airvla_ros.evaluation.runs import new_run_folder
+from airvla_ros.nodes.recorded import RecordedInputs
+from airvla_ros.spec.bundle import Precision
+from airvla_ros.spec.errors import InputError
+from airvla_ros.spec.files import atomic
+from airvla_ros.spec.progress import progress
+from airvla_ros.spec.robot import RobotConfig
+from airvla_ros.transforms.prompt import clean_instruction
+
+_PAGE_FILE = "report.html"
+_HOLDS_LISTED = 100
+
+
+@dataclass(frozen=True)
+class Options:
+    model: str = "nano"
+    config: str = "generic"
+    namespace: str = ""
+    instruction: str | None = None
+    seed: int = 0
+    delay: float = 0.1  # from the start of inference to its chunk, on the bag's clock
+    precision: str | None = None
+    tolerances: Tolerances = field(default_factory=Tolerances)
+
+
+def replay(path: Path, options: Options, against: Path | None = None, out: Path | None = None) -> dict[str, Any]:
+    out = new_run_folder("replay", out, (BAG_FOLDER, _PAGE_FILE))
+    if path.resolve() in (out.resolve(), *out.resolve().parents):
+        raise InputError(f"{out} is inside the bag, which a replay never changes")
+    config = RobotConfig.load(options.config)
+    with open_recording(path) as bag:
+        policy = Policy.load(options.model, precision=cast(Precision | None, options.precision))
+        config.check_fits(policy.spec)
+        instruction = "" if options.instruction is None else clean_instruction(options.instruction)
+        inputs = RecordedInputs(bag, config, policy.spec.cameras, options.namespace, not instruction)
+        if instruction:
+            policy.check_instruction(instruction)
+        recorded = Commands()
+        feeds = list(command_feeds(bag, config, options.namespace, recorded))
+        if against and (against.resolve() != path.resolve() or not feeds):
+            recorded, feeds = read_commands(against, config, options.namespace, inputs.leader), []
+        started = time.perf_counter()
+        with bag_writer(out / BAG_FOLDER) as write:
+            trace = Trace(write, config.state_fields)
+            pipeline = Pipeline(policy, config, options.seed, options.delay, trace)
+            dispatcher = Dispatcher([*input_feeds(inputs, pipeline, config, instruction), *feeds], inputs.instruction)
+            warnings = _play(bag, BagClock(config.timing.max_age), inputs.leader, dispatcher, pipeline)
+            _check_flown(trace, inputs.leader, warnings)
+            if against and not any(recorded.tracks):
+                raise bag.refusal("usable commands to compare with")
+    result = _summary(trace, time.perf_counter() - started) | {"warnings": warnings}
+    if against:
+        result["differences"], result["regressions"] = compare(trace.commands, recorded, options.tolerances)
+    with atomic(out / _PAGE_FILE) as draft:
+        subject = {"bag": path, "against": against, "engine": policy.engine.description, **asdict(options)}
+        draft.write_text(render(subject, result, trace, recorded, config), encoding="utf-8")
+    return result | {"run": out, "bag": out / BAG_FOLDER, "page": out / _PAGE_FILE}
+
+
+def _play(bag: Recording, clock: BagClock, leader: str, dispatcher: Dispatcher, pipeline: Pipeline) -> list[str]:
+    total = sum(bag.counts[topic] for topic in dispatcher.takers)
+    for now, record in progress(clock.run(bag, leader, dispatcher.takers), "Replaying", total):
+        if now:
+            pipeline.advance(now)
+        dispatcher.pass_on(now, record)
+    clocks = [f"the stamps of {leader} are not on the log's clock, so the replay follows them"] * clock.follows_stamps
+    return bag.warnings + clocks + dispatcher.warnings
+
+
+def _check_flown(trace: Trace, leader: str, warnings: list[str]) -> None:
+    """A run that never flew would pass for ever against its like."""
+    if not trace.commands.joints:
+        longest = max(trace.holds, key=lambda hold: hold.end - hold.start, default=None)
+        reason = longest.reason if longest else f"{leader} has no stamps that advance"
+        raise InputError("\n".join([f"the replay never flew: {reason}", *warnings[-1:]]))
+
+
+def _summary(trace: Trace, wall_seconds: float) -> dict[str, Any]:
+    seconds, inference = float(trace.commands.uav.times[-1]), float(trace.latency.rows[:, 0].sum())
+    return {
+        "chunks": trace.chunks,
+        "actions_sha256": trace.actions_sha256,
+        "seconds": seconds,
+        "held_seconds": float(sum(hold.end - hold.start for hold in trace.holds)),
+        "holds": [f"{hold.start:.2f} to {hold.end:.2f} s: {hold.reason}" for hold in trace.holds[:_HOLDS_LISTED]],
+        "inference_ms": 1000 * inference / trace.chunks,
+        "times_real_time": seconds / wall_seconds,
+        "times_real_time_without_inference": seconds / (wall_seconds - inference),
+    }

@@ -1,0 +1,15 @@
+"""Where a command leaves its results."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from pathlib import Path
+
+from airvla_ros.spec.errors import InputError
+
+
+def new_run_folder(kind: str, out: Path | None, results: Iterable[str]) -> Path:
+    """`out`, or a name under `runs/`. The folder is not made yet, and earlier results are never replaced."""
+    out = (out or Path("runs", f"{kind}_{datetime.now():%Y%m%d_%H%M%S_%f}"[:-3])).absolute()
+    if taken := [name for name in results if (out / name).exists()]:
+        raise InputError(f"{out} already holds a run's {taken[0]}")
+    return out
