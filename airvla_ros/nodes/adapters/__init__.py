@@ -6,7 +6,7 @@ from typing import Any
 from airvla_ros.control.supervisor import State, Supervisor
 from airvla_ros.nodes.adapters.base import ArmAdapter, FlightAdapter, GripperAdapter
 from airvla_ros.nodes.shell import Shell
-from airvla_ros.spec.errors import InputError
+from airvla_ros.spec.errors import InputError, one_line
 from airvla_ros.spec.robot import Flight, RobotConfig
 from airvla_ros.spec.signals import Command
 
@@ -15,7 +15,10 @@ def _adapter(kind: str, name: str) -> Any:
     try:
         return importlib.import_module(f"{__name__}.{kind}_{name}").Adapter
     except ModuleNotFoundError as error:
-        raise InputError(f"the {name} adapter needs the ROS package {error.name}, which is not installed") from error
+        package = str(error.name).partition(".")[0]
+        raise InputError(f"the {name} adapter needs the ROS package {package}, which is not installed") from error
+    except ImportError as error:
+        raise InputError(f"the {name} adapter cannot use the installed {error.name}: {one_line(error)}") from error
 
 
 def flight_adapter(node: Shell, config: Flight) -> FlightAdapter:
@@ -35,7 +38,7 @@ class Controllers:
     def send(self, command: Command, supervisor: Supervisor, time: float) -> None:
         if command.uav is not None:
             self._flight.send(command.uav, supervisor.yaw, time)
-        elif supervisor.state is State.STANDBY:
+        elif supervisor.state is State.STANDBY and self._flight.hears_mode():
             self._flight.stand_by(time)
         if command.joints is not None:
             self._arm.send(command.joints, time)

@@ -40,6 +40,10 @@ class FlightAdapter(ABC):
     def stand_by(self, time: float) -> None:  # noqa: B027
         """Send what the autopilot must hear before it lets the pilot hand over."""
 
+    def hears_mode(self) -> bool:
+        """If not, a hand-over would go unnoticed and leave the aircraft with nobody flying it."""
+        return self.mode_watch is None or not self.mode_watch.problem(self.node.now())
+
 
 class ArmAdapter(Protocol):
     """Made from the node and the RobotConfig."""

@@ -1,0 +1,37 @@
+# PX4 or ArduCopter through MAVROS, with ros2_control. docs/aircraft.md explains every key.
+
+# A camera that is not listed is read from camera/<name>/image_raw.
+cameras: {}
+
+flight:
+  adapter: mavros
+  topic: mavros
+  command_timeout: 3.0  # ArduCopter's GUID_TIMEOUT; with PX4 it is COM_OF_LOSS_T, 1.0 by default
+  odometry_frame: map
+
+arm:
+  adapter: forward_position
+  topic: forward_position_controller/commands
+  # The command has no names, so this order must be that of the controller's `joints`.
+  joints:
+    panda_joint1: {min: -2.8973, max: 2.8973, speed: 1.0}
+    panda_joint2: {min: -1.7628, max: 1.7628, speed: 1.0}
+    panda_joint3: {min: -2.8973, max: 2.8973, speed: 1.0}
+    panda_joint4: {min: -3.0718, max: -0.0698, speed: 1.0}
+    panda_joint5: {min: -2.8973, max: 2.8973, speed: 1.0}
+    panda_joint6: {min: -0.0175, max: 3.7525, speed: 1.0}
+    panda_joint7: {min: -2.8973, max: 2.8973, speed: 1.0}
+
+gripper:
+  adapter: gripper_command
+  topic: gripper_controller/gripper_cmd
+  joint: panda_finger_joint1
+  open: 0.04
+  closed: 0.0
+  opening_speed: 0.1
+  effort: 20
+
+limits: {speed: 0.5, climb_speed: 0.4, acceleration: 1.5, yaw_rate: 0.5, yaw_acceleration: 2.0}
+
+# East, north and up from the estimator's origin. The floor leaves room for an arm that hangs 0.8 m below the airframe.
+fence: {min: [-3, -3, 0.9], max: [3, 3, 3]}
