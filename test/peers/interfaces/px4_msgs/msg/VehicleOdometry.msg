@@ -1,0 +1,9 @@
+uint32 MESSAGE_VERSION = 0
+uint64 timestamp
+uint64 timestamp_sample
+uint8 pose_frame
+float32[3] position
+float32[4] q
+uint8 velocity_frame
+float32[3] velocity
+uint8 reset_counter

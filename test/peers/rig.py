@@ -1,0 +1,179 @@
+"""The real nodes and a stand-in in one process. They talk over DDS, but on the simulator's time, whatever the load."""
+
+import contextlib
+import json
+from dataclasses import dataclass, replace
+from unittest import mock
+
+import numpy as np
+import rclpy
+from diagnostic_msgs.msg import DiagnosticArray
+from rclpy.executors import SingleThreadedExecutor, TimeoutException
+from std_srvs.srv import SetBool
+
+from airvla_ros import msg
+from airvla_ros.control.watch import Instant
+from airvla_ros.nodes import simulator, topics
+from airvla_ros.nodes.graph import ros_arguments
+from airvla_ros.nodes.messages import chunk_message
+from airvla_ros.nodes.shell import Executor, Shell
+from airvla_ros.nodes.splitter import SplitterNode
+from airvla_ros.sim.tasks import pick_and_place
+from airvla_ros.spec.files import read_tree
+from airvla_ros.spec.resources import share_folder
+from airvla_ros.spec.signals import ActionChunk
+from peers.arms import JOINTS
+
+_HOPS = 4  # from a frame to an observation, a chunk, a command and its answer
+
+
+def edited(name, folder, **sections):
+    """A copy of a shipped config, with some keys changed."""
+    tree = read_tree(share_folder() / "config" / f"{name}.yaml")
+    path = folder / "config.yaml"
+    path.write_text(json.dumps(tree | {key: tree.get(key, {}) | value for key, value in sections.items()}))
+    return str(path)
+
+
+@dataclass
+class _Timer:
+    node: Shell
+    period: float
+    callback: object
+    due: float = 0
+
+
+class Rig:
+    def __init__(self, instruction):
+        self.instruction = instruction
+        self.nodes, self.timers, self._executor = [], [], Executor()
+
+    def start(self, aircraft):
+        self.aircraft = self.add(aircraft)
+        self.world = aircraft.world
+        self.statuses, self.diagnostics = [], []
+        aircraft.create_subscription(msg.Status, topics.STATUS, self.statuses.append, 100)
+        aircraft.create_subscription(DiagnosticArray, topics.DIAGNOSTICS, self.diagnostics.append, 100)
+        self._chunks = aircraft.create_publisher(msg.ActionChunk, topics.ACTION_CHUNK, 1)
+        self._heartbeats = aircraft.create_publisher(msg.Heartbeat, topics.HEARTBEAT, 10)
+        self._enable = aircraft.create_client(SetBool, topics.ENABLE)
+
+    def add(self, node):
+        node.start()
+        self.nodes.append(node)
+        self._executor.add_node(node)
+        return node
+
+    def beat_for(self, *names):
+        def beat():
+            for name in names:
+                self._heartbeats.publish(msg.Heartbeat(node=name))
+
+        self.aircraft.every(0.1, beat)
+
+    def kill(self, node):
+        """With no time to brake."""
+        self.timers = [timer for timer in self.timers if timer.node is not node]
+        self.nodes.remove(node)
+        self._executor.remove_node(node)
+        node.destroy_node()
+
+    def close(self):
+        self._executor.shutdown()
+        for node in reversed(self.nodes):
+            node.wind_down()
+            node.destroy_node()
+
+    def _deliver(self):
+        """Within one process, DDS has queued a message by the time that `publish` returns."""
+        if isinstance(self._executor, SingleThreadedExecutor):  # Humble
+            with contextlib.suppress(TimeoutException):
+                while True:
+                    task, *_ = self._executor.wait_for_ready_callbacks(timeout_sec=0)
+                    task()
+                    task.result()  # raises what the callback did
+            return
+        for _ in range(_HOPS):
+            end_of_queue = self._executor.create_task(lambda: None)
+            while not end_of_queue.done():
+                self._executor.spin_once(timeout_sec=0)
+
+    def step(self):
+        for timer in self.timers:  # the simulator's is the first, and moves the time on
+            if timer.due <= self.world.time + 1e-6:
+                timer.due = self.world.time + timer.period
+                timer.callback()
+                self._deliver()
+
+    def run(self, seconds):
+        for _ in range(round(seconds / simulator.PERIOD)):
+            self.step()
+
+    def until(self, condition, seconds):
+        end = self.world.time + seconds
+        while not condition():
+            assert self.world.time < end, f"still not so after {seconds} s: {self.statuses[-1:]}"
+            self.step()
+
+    def until_state(self, state, reason="", seconds=1.1):
+        self.statuses.clear()
+        self.until(lambda: self.statuses and self.state == state and reason in self.statuses[-1].reason, seconds)
+
+    @property
+    def state(self):
+        return self.statuses[-1].state
+
+    def enable(self, on=True):
+        answer = self._enable.call_async(SetBool.Request(data=on))
+        self.until(answer.done, 1)
+
+    def take_control(self):
+        """As docs/aircraft.md says: enable, then hand over."""
+        self.enable()
+        self.run(0.1)
+        assert self.aircraft.hand_over()
+        self.until_state("holding")
+        self.step()
+
+    def command(self, uav=(0, 0, 0, 0), joints=None, gripper=0.04):
+        """One chunk of 20 s that asks for the same throughout."""
+        joints = self.world.state[:-1] if joints is None else joints
+        rows = [np.tile(np.float64(part), (20, 1)) for part in (uav, joints, gripper, 1)]
+        self._chunks.publish(chunk_message(ActionChunk(*rows, tuple(JOINTS), 1.0, self.instruction, self.world.time)))
+        self._deliver()
+
+
+@contextlib.contextmanager
+def bare_rig(config, parts, seed=0, start=None, blind=True):
+    """The stand-in alone, made of an autopilot, an arm and a gripper."""
+    task = pick_and_place(seed)
+    parameters = {"config": config, "model": "nano", "seed": seed, "instruction": task.instruction}
+    with contextlib.ExitStack() as stack:
+        rclpy.init(args=ros_arguments("rig", "", parameters | {"start_type_description_service": False}))
+        stack.callback(rclpy.shutdown)
+        rig = Rig(task.instruction)
+        stack.callback(rig.close)
+        stack.enter_context(
+            mock.patch.multiple(
+                Shell,
+                now=lambda _: Instant(rig.world.time, rig.world.time),
+                every=lambda node, period, callback: rig.timers.append(_Timer(node, period, callback)),
+            )
+        )
+        if blind:
+            stack.enter_context(mock.patch.object(simulator, "Cameras", return_value=mock.Mock(views=dict)))
+        rig.start(type("StandIn", parts, {})())
+        if start:
+            rig.world.reset(replace(task, start=np.array(start)))
+        yield rig
+
+
+@contextlib.contextmanager
+def splitter_rig(config, parts, yaw=2.2):
+    """With the splitter. The test stands in for the camera and action nodes."""
+    with bare_rig(config, parts, start=(0.3, -0.2, 2, yaw)) as rig:
+        rig.splitter = rig.add(SplitterNode())
+        rig.beat_for("camera", "action")
+        rig.run(0.1)
+        yield rig
+        assert not rig.aircraft.violations
