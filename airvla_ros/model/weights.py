@@ -39,6 +39,13 @@ def assemble(config: NetworkConfig, tensors: dict[str, Tensor]) -> Network:
     return network.eval()
 
 
+def place(network: Network, device: str, dtype: torch.dtype) -> None:
+    """Move to `device` a tensor at a time, with the bulk in `dtype`."""
+    for name, parameter in network.named_parameters():
+        parameter.data = parameter.data.to(device, dtype if is_bulk(name, parameter) else None)
+    network.to(device)
+
+
 def save_network(network: Network, path: Path) -> None:
     with atomic(path) as draft:
         save_file({name: tensor.contiguous().cpu() for name, tensor in network.state_dict().items()}, draft)

@@ -22,6 +22,7 @@ REFERENCE_FILE = "reference.safetensors"
 VOCABULARY_FILE = "vocabulary.txt"
 TOKENIZER_FILE = "tokenizer.model"
 _REMEMBERED_BYTES = 256 << 20
+_SETTLED_SECONDS = 2  # within a tick of the file system's clock, a second write would leave the same times
 
 GraphPrecision = Literal["fp32", "fp16", "int8"]
 Precision = Literal[GraphPrecision, "bf16", "fp8"]
@@ -90,8 +91,7 @@ def _sha256(path: Path) -> str:
 def _checksum(path: Path) -> str:
     """That of a large file is remembered for as long as the file system says that nothing has touched it."""
     status = path.stat()
-    # Within a tick of the file system's clock, a second write would leave the same times.
-    settled = time.time() - status.st_ctime > 2
+    settled = time.time() - status.st_ctime > _SETTLED_SECONDS
     if status.st_size < _REMEMBERED_BYTES or not settled or (folder := cache_folder("checksums")) is None:
         return _sha256(path)
     note = folder / f"{status.st_dev}-{status.st_ino}-{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"

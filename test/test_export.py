@@ -1,0 +1,131 @@
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import onnx_ir as ir
+import onnxruntime as ort
+import pytest
+import torch
+from onnx.reference import ReferenceEvaluator
+from tiny_models import INSTRUCTION, NANO, SMALL, random_bundle, random_inputs
+
+from airvla_ros import Policy
+from airvla_ros.engines import engine, providers
+from airvla_ros.engines.engine import relative_error
+from airvla_ros.engines.onnx_engine import OnnxEngine
+from airvla_ros.spec.bundle import Bundle
+from airvla_ros.spec.errors import InputError
+from airvla_ros.training import export as exporting
+from airvla_ros.training.export import export
+from airvla_ros.training.lowering import lower
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    """With its weights beside the graphs, as the full size has them."""
+    bundle = random_bundle(tmp_path_factory.mktemp("small"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(exporting, "_LARGEST_INLINE", 0)
+        assert export(bundle, "fp32", threads=1) < 1e-5
+    return Bundle.open(bundle.folder)
+
+
+@pytest.fixture(scope="module")
+def nano(tmp_path_factory):
+    bundle = random_bundle(tmp_path_factory.mktemp("nano"), NANO)
+    assert 1e-5 < export(bundle, "int8", threads=1) < 5e-2
+    return Bundle.open(bundle.folder)
+
+
+@pytest.mark.parametrize("fixed", [False, True], ids=["as on a CPU", "as on a GPU"])
+def test_one_export_serves_any_views_and_prompt_length(exported, fixed):
+    onnx = OnnxEngine(*exported.graphs("fp32"), exported.manifest, "fp32", fixed=fixed)
+    plain = Policy.load(exported.folder, engine="torch").engine
+    for seed, (views, tokens) in enumerate([(1, 1), (2, 40), (3, 5), (3, 17), (4, 5), (1, 1)]):
+        inputs = random_inputs(SMALL, views, tokens, seed)
+        inputs.guide[:], inputs.pull[:2] = 0.3, 0.6
+        for ours, expected in zip(onnx.run(inputs), plain.run(inputs), strict=True):
+            assert relative_error(ours, expected) < 1e-5
+
+
+def test_fixed_sizes_leave_no_shape_to_compute_and_so_none_on_the_host(exported, tmp_path):
+    for graph in exported.graphs("fp32"):
+        options = ort.SessionOptions()
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        options.optimized_model_filepath = str(tmp_path / graph.name)
+        for name, size in SMALL.free_sizes(3, 40).items():
+            options.add_free_dimension_override_by_name(name, size)
+        ort.InferenceSession(graph, options)
+        kinds = {node.op_type for node in ir.load(tmp_path / graph.name).graph}
+        assert "MatMul" in kinds
+        assert not kinds & {"Shape", "Range", "If", "Loop", "NonZero"}
+
+
+def test_the_last_export_is_what_flies(nano):
+    assert Policy.load(nano.folder).engine.description == "ONNX Runtime (cpu, int8)"
+
+
+def test_flying_on_onnx_never_imports_torch(nano):
+    script = f"""
+import sys, numpy as np
+from airvla_ros import Policy
+policy = Policy.load({str(nano.folder)!r})
+policy.infer(dict.fromkeys(policy.spec.cameras, np.zeros((48, 64, 3), np.uint8)), np.zeros(8), {INSTRUCTION!r})
+print(sorted({{"onnxruntime", "torch", "triton"}} & set(sys.modules)))
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert done.stdout.strip() == "['onnxruntime']"
+
+
+def test_an_export_that_is_too_far_off_is_refused_with_the_figure(exported, monkeypatch):
+    before = {path.name: path.read_bytes() for path in exported.folder.iterdir()}
+    monkeypatch.setitem(engine.TOLERANCE, "fp16", 1e-9)
+    with pytest.raises(InputError, match=r"fp16\) is off the bundle's reference actions by \d(\.\d)?e-0[4-6]"):
+        export(exported, "fp16", threads=1)
+    assert {path.name: path.read_bytes() for path in exported.folder.iterdir()} == before
+
+
+@pytest.mark.parametrize("name", ["step.fp32.onnx", "prefix.fp32.onnx.data"])
+def test_a_damaged_graph_is_named_and_not_flown_around(exported, tmp_path, name):
+    folder = shutil.copytree(exported.folder, tmp_path / "model")
+    (folder / name).write_bytes((folder / name).read_bytes()[:-1])
+    with pytest.raises(InputError, match=f"{name} is damaged"):
+        Policy.load(folder)
+
+
+def test_graphs_hold_no_path_of_the_exporting_machine(exported):
+    for graph in exported.graphs("fp32"):
+        assert b".py" not in graph.read_bytes()
+
+
+@pytest.mark.filterwarnings("ignore:Specified provider")
+@pytest.mark.skipif("CUDAExecutionProvider" in ort.get_available_providers(), reason="needs the CPU build")
+def test_a_provider_that_is_listed_but_does_not_load_fails_at_start(exported, monkeypatch):
+    monkeypatch.setattr(ort, "get_available_providers", lambda: list(providers.NAMES.values()))
+    with pytest.raises(InputError, match="CUDAExecutionProvider was requested, but CPUExecutionProvider is the active"):
+        Policy.load(exported.folder, engine="onnx", provider="cuda")
+
+
+def test_tensorrt_gets_its_caches_and_never_fp16(tmp_path):
+    (_, tensorrt), (fallback, _) = providers.provider_options("tensorrt", "bf16", True, tmp_path)
+    assert (tensorrt["trt_bf16_enable"], tensorrt["trt_engine_cache_path"]) == (True, str(tmp_path))
+    assert "trt_fp16_enable" not in tensorrt
+    assert fallback == "CUDAExecutionProvider"
+
+
+@pytest.mark.parametrize(("precision", "limit"), [("fp16", 1e-3), ("int8", 3e-2)])
+def test_a_massive_token_neither_overflows_nor_drowns_the_others(precision, limit):
+    rng = np.random.default_rng(0)
+    weight, x = rng.standard_normal((1024, 1024), np.float32), rng.standard_normal((3, 1024), np.float32)
+    x[0] *= 1e6
+    given = ir.val("x", ir.DataType.FLOAT, x.shape)
+    stored = ir.val("weight", const_value=ir.tensor(torch.tensor(weight)))
+    product = ir.node("MatMul", [given, stored], name="product")
+    result = ir.node("Identity", product.outputs, outputs=[ir.val("y", ir.DataType.FLOAT, x.shape)])
+    graph = ir.Graph([given], result.outputs, nodes=[product, result], initializers=[stored], opset_imports={"": 20})
+    lower(model := ir.Model(graph, ir_version=10), precision)
+    # ONNX's own evaluator really computes in fp16, where ONNX Runtime's CPU provider would widen it.
+    (y,) = ReferenceEvaluator(ir.to_proto(model)).run(None, {"x": x})
+    for ours, expected in zip(y, x @ weight, strict=True):
+        assert 1e-5 < relative_error(ours, expected) < limit

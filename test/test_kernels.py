@@ -1,0 +1,139 @@
+"""The kernels against plain torch, and the CUDA engine on a stand-in that runs them on the CPU."""
+
+import importlib.util
+
+import numpy as np
+import pytest
+import torch
+from tiny_models import NANO, SMALL, random_inputs, random_network
+
+from airvla_ros.engines.cuda_engine import CudaEngine, Gpu
+from airvla_ros.engines.engine import Reference, relative_error
+from airvla_ros.engines.torch_engine import TorchEngine
+from airvla_ros.evaluation.bench_kernels import bench_kernels, in_new_process
+from airvla_ros.model.flow import Sampler
+from airvla_ros.model.kernels.interpreting import interpreted_ops
+from airvla_ros.model.kernels.tuning import PLAIN, Tuner
+from airvla_ros.model.ops import FP8, Fp8Linear, KeysAndValues, Ops
+from airvla_ros.spec.errors import InputError
+
+needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="Triton is not installed")
+
+
+class StandIn(Gpu):
+    """Like a CUDA graph, its replay sees only the tensors that were there at capture, and fills the same outputs."""
+
+    device = "cpu"
+
+    def __init__(self, ops=None):
+        self.ops = ops
+
+    def fused_ops(self):
+        return self.ops
+
+    def staging(self, tensor):
+        return tensor
+
+    def capture(self, work):
+        outputs = work()
+
+        def replay():
+            for output, value in zip(outputs, work(), strict=True):
+                output.copy_(value)
+
+        return replay, outputs
+
+
+def engine_for(config, precision, gpu, fused=False, max_tokens=100):
+    examples = [random_inputs(config, seed=seed)[:3] for seed in range(2)]
+    reference = Reference.record(TorchEngine(random_network(config)), examples, (config.horizon, config.action_width))
+    return CudaEngine(random_network(config), reference, precision, fused, max_tokens, gpu), reference
+
+
+@needs_triton
+def test_every_kernel_matches_its_reference_and_compiles():
+    result = bench_kernels(tilings=1)
+    assert result["faults"] == []
+    if not result["timed"]:
+        assert result["interpreted"] > 80
+        assert min(result["compiled_sm_87"], result["compiled_sm_90"]) > 20
+
+
+def interpreted_chunk():
+    ops = interpreted_ops()
+    network, inputs = random_network(), random_inputs()
+    expected = TorchEngine(network).run(inputs)[0]
+    network.ops = ops
+    with torch.no_grad():
+        actions = Sampler(network)(*map(torch.tensor, inputs))[0].numpy()
+    # More splits than keys, and a split that is masked whole.
+    queries, own, past = torch.randn(1, 3, 64), *(KeysAndValues(*torch.randn(2, 1, n, 32)) for n in (3, 4))
+    ops.attend(queries, own, past, torch.tensor([[[0, 0, -2.3819763e38, -2.3819763e38, 0, 0, 0]]]))
+    return relative_error(actions, expected), set(ops.tuner.chosen.values()), [t for t in ops.tuner.trials if t.fault]
+
+
+@needs_triton
+def test_a_whole_chunk_on_the_kernels_alone():
+    error, ways, faults = in_new_process(interpreted_chunk)
+    assert error < 1e-5
+    assert PLAIN not in ways
+    assert faults == []
+
+
+def test_the_tuner_takes_the_fastest_way_that_is_right_and_remembers_it(tmp_path):
+    def crash():
+        raise RuntimeError("no such instruction")
+
+    x = torch.ones(4)
+    ways = {"wrong": lambda: x * 1.1, "nan": lambda: x * torch.nan, "crash": crash, "slow": x.clone, "fast": x.abs}
+    times = {ways["wrong"]: 1, ways["nan"]: 1, ways["slow"]: 5, ways["fast"]: 3}
+    tuner = Tuner(lambda run: times.get(run, 4), tmp_path / "choices.json")
+    assert torch.equal(tuner.run("op", torch.bfloat16, lambda: x, ways), x)
+    assert tuner.chosen == {"op": "fast"}
+    assert [trial.way for trial in tuner.trials if trial.fault] == ["wrong", "nan", "crash"]
+    second = Tuner(None, tmp_path / "choices.json")
+    second.run("op", torch.bfloat16, crash, ways)
+    assert (second.chosen, second.trials) == ({"op": "fast"}, [])
+
+
+@pytest.mark.parametrize(
+    ("config", "precision", "least", "most"),
+    [(SMALL, "fp32", 0, 1e-5), (SMALL, "bf16", 1e-5, 2e-2), (SMALL, "fp8", 1e-5, 5e-2), (NANO, "fp32", 0, 1e-5)],
+)
+def test_the_engine_follows_each_new_observation_across_buckets(config, precision, least, most):
+    engine, _ = engine_for(config, precision, StandIn())
+    plain = TorchEngine(random_network(config))
+    shapes = [(3, 5), (3, 64), (3, 65), (config.views[0], 7), (3, 5)]
+    cases = [random_inputs(config, views, tokens, seed) for seed, (views, tokens) in enumerate(shapes, start=5)]
+    for inputs, (actions, _) in zip(cases, [engine.run(inputs) for inputs in cases], strict=True):
+        assert least <= relative_error(actions, plain.run(inputs)[0]) < most
+    weight = engine.sampler.network.prefix_layers[0].mlp.down.weight
+    assert weight.dtype == {"fp32": torch.float32, "bf16": torch.bfloat16, "fp8": FP8}[precision]
+
+
+@pytest.mark.parametrize("longest_right", [0, 100], ids=["everywhere", "only beyond the reference's length"])
+def test_a_wrong_kernel_does_not_fly(longest_right):
+    class Wrong(Ops):
+        def attend(self, queries, own, past, bias):
+            return super().attend(queries, own, past, bias) * (1 if bias.shape[-1] <= longest_right else -9)
+
+    with pytest.raises(InputError, match="fused.* is off plain torch by"):
+        engine_for(SMALL, "fp32", StandIn(Wrong()), fused=True)
+
+
+def test_fp8_saturates_beyond_its_calibration():
+    torch.manual_seed(0)
+    layer, ops, x = torch.nn.Linear(64, 8), Ops(), torch.randn(5, 64)
+    narrow = Fp8Linear(layer, input_bound=4)
+    with torch.no_grad():
+        assert relative_error(ops.branch(ops._written_for(narrow, x), narrow).numpy(), layer(x).numpy()) < 6e-2
+        assert np.isfinite(ops.branch(ops._written_for(narrow, 1e6 * x), narrow).numpy()).all()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize(("precision", "fused"), [("fp32", False), ("bf16", False), ("bf16", True), ("fp8", True)])
+def test_on_a_real_gpu(precision, fused):
+    if precision == "fp8" and torch.cuda.get_device_capability() < (8, 9):
+        pytest.skip("this GPU has no FP8")
+    engine, reference = engine_for(SMALL, precision, None, fused)
+    assert reference.check(engine, precision) < 5e-2
