@@ -39,6 +39,7 @@ lint: .venv/dev.done
 
 .venv/dev.done: .venv/system.done $(BUILT_FROM)
 	$(INSTALL) '.[dev]' torch==2.13.0
+	$(PIP) install --no-deps openpi-client==0.1.2  # for tests; its pin of NumPy 1 is not needed there
 	touch $@ .venv/demo.done
 
 # The only wheel that holds launch and launch_ros is NVIDIA's. It is for tests, and is never redistributed.

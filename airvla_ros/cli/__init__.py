@@ -7,7 +7,20 @@ from cyclopts import App, CycloptsError
 
 from airvla_ros.spec.errors import InputError
 
-_COMMANDS = ("demo", "run", "check", "eval", "bench", "inspect", "replay", "collect", "train", "export", "import_")
+_COMMANDS = (
+    "demo",
+    "run",
+    "check",
+    "eval",
+    "bench",
+    "inspect",
+    "replay",
+    "serve",
+    "collect",
+    "train",
+    "export",
+    "import_",
+)
 _EXTRAS = {
     "onnxruntime": "cpu",
     "rclpy": "ros",

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter, validators
 
 Json = Annotated[bool, Parameter(negative="", help="Print one JSON object.")]
-Model = Annotated[str, Parameter(help="A bundle's folder, or the name of a shipped model.")]
+Model = Annotated[str, Parameter(help="A bundle's folder, a shipped model's name, or a ws:// address.")]
 Config = Annotated[str, Parameter(help="The aircraft's YAML file, or the name of a shipped one.")]
 Provider = Annotated[str, Parameter(help="cpu, cuda, tensorrt, or auto for the fastest that passes its check.")]
 Flag = Annotated[bool, Parameter(negative="")]

@@ -11,6 +11,7 @@ def command(
     episodes: Count = 20,
     seed: Seed = 0,
     model: Model = "nano",
+    config: str = "generic",
     precision: str | None = None,
     delay_ms: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=5000))] = 100,
     execution: Literal["guided", "unguided", "stop-and-wait"] = "guided",
@@ -25,6 +26,7 @@ def command(
         suite: The tasks.
         episodes: How many to fly.
         seed: The first episode's scene.
+        config: The limits to fly within, and under `remote` the description of another project's server.
         precision: The bundle's own by default.
         delay_ms: Simulated time from an observation to its chunk.
         execution: How chunks follow each other. The nodes fly `guided`.
@@ -33,5 +35,5 @@ def command(
     """
     from airvla_ros.evaluation.rollouts import Conditions, evaluate
 
-    conditions = Conditions(model, precision, delay_ms / 1000, execution, other_object, ros)
+    conditions = Conditions(model, precision, delay_ms / 1000, execution, other_object, ros, config)
     report({"suite": suite} | evaluate(conditions, range(seed, seed + episodes), workers), json)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from airvla_ros.engines.policy import Policy
+from airvla_ros.engines.remote_or_local import load_policy
 from airvla_ros.evaluation.flight import fly_over_ros
 from airvla_ros.evaluation.runs import new_run_folder
 from airvla_ros.evaluation.video import film
@@ -11,13 +11,14 @@ from airvla_ros.sim.scene import CONTAINERS, OBJECTS
 from airvla_ros.sim.tasks import pick_and_place
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.progress import console
+from airvla_ros.spec.robot import RobotConfig
 
 
 def demo(model: str, seed: int, instruction: str | None, out: Path | None) -> dict[str, Any]:
     task = pick_and_place(seed)
     if instruction is not None:
         task = task.asking_for(instruction)
-    Policy.load(model).check_instruction(task.instruction)
+    load_policy(model, RobotConfig.load("generic")).check_instruction(task.instruction)
     out = new_run_folder("demo", out, ("bag", "flight.mp4"))
     bag, video = out / "bag", out / "flight.mp4"
     out.mkdir(parents=True, exist_ok=True)

@@ -4,19 +4,18 @@ import functools
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 import numpy as np
 
 from airvla_ros.control.supervisor import Supervisor
 from airvla_ros.control.watch import Instant
-from airvla_ros.engines.policy import Policy
+from airvla_ros.engines.remote_or_local import AnyPolicy, load_policy
 from airvla_ros.evaluation.flight import fly_over_ros
 from airvla_ros.sim.scene import CONVENTIONS, OBJECTS
 from airvla_ros.sim.score import Referee, Score
 from airvla_ros.sim.tasks import TIME_LIMIT, Task, pick_and_place
 from airvla_ros.sim.workers import map_on_cores, shared_simulator
-from airvla_ros.spec.bundle import Precision
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.progress import progress
 from airvla_ros.spec.robot import RobotConfig
@@ -34,12 +33,13 @@ class Conditions:
     execution: Literal["guided", "unguided", "stop-and-wait"] = "guided"
     other_object: bool = False
     over_ros: bool = False
+    config: str = "generic"
 
 
 @functools.cache
-def _policy(model: str, precision: str | None) -> Policy:
-    policy = Policy.load(model, precision=cast(Precision | None, precision))
-    RobotConfig.load("generic").check_fits(policy.spec)
+def _policy(model: str, config: str, precision: str | None) -> AnyPolicy:
+    policy = load_policy(model, RobotConfig.load(config), precision=precision)
+    RobotConfig.load("generic").check_fits(policy.spec)  # the simulated aircraft's
     return policy
 
 
@@ -54,7 +54,8 @@ def _task(seed: int, other_object: bool) -> Task:
 def rollout(conditions: Conditions, seed: int) -> tuple[Score, float, float]:
     """The score, the simulated seconds, and the mean jerk of the UAV command in m/s³."""
     task = _task(seed, conditions.other_object)
-    policy, config = _policy(conditions.model, conditions.precision), RobotConfig.load("generic")
+    policy = _policy(conditions.model, conditions.config, conditions.precision)
+    config = RobotConfig.load(conditions.config)
     world, cameras = shared_simulator()  # after the policy: Triton crashes if Mesa has loaded its LLVM first
     world.reset(task)
     referee, supervisor = Referee(world), Supervisor(config)
@@ -103,13 +104,17 @@ def evaluate(conditions: Conditions, seeds: Sequence[int], workers: int | None) 
     started, measured = time.monotonic(), {}
     if conditions.over_ros:
         if conditions != Conditions(conditions.model, other_object=conditions.other_object, over_ros=True):
-            raise InputError("over ROS the nodes decide the precision, the delay and the execution")
+            raise InputError(
+                "over ROS the nodes decide the precision, the delay and the execution, on the generic config"
+            )
         scores = [
             fly_over_ros(conditions.model, seed, _task(seed, conditions.other_object).instruction).score
             for seed in progress(seeds, "Flying", len(seeds))
         ]
     else:
-        _policy(conditions.model, conditions.precision)  # refuse a bad bundle before any worker starts
+        _policy(
+            conditions.model, conditions.config, conditions.precision
+        )  # refuse a bad bundle before any worker starts
         results = map_on_cores(functools.partial(rollout, conditions), seeds, workers, "Flying")
         scores, durations, jerks = map(list, zip(*results, strict=True))
         measured = {

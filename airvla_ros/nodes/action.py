@@ -10,7 +10,7 @@ import numpy as np
 
 import airvla_ros.msg as msg
 from airvla_ros.data.messages import observation_from
-from airvla_ros.engines.policy import Policy
+from airvla_ros.engines.remote_or_local import load_policy
 from airvla_ros.nodes import inputs, topics
 from airvla_ros.nodes.diagnostics import publish_diagnostics
 from airvla_ros.nodes.display import Display
@@ -32,7 +32,7 @@ class ActionNode(Shell):
             "provider": self.parameter("provider", "auto", "cpu, cuda, tensorrt, or auto for the fastest."),
             "threads": self.parameter("threads", 1, "CPU threads for inference."),
         }
-        self._policy = Policy.load(inputs.model_parameter(self), **options)
+        self._policy = load_policy(inputs.model_parameter(self), config, **options)
         self.get_logger().info(f"running on {self._policy.engine.description}")
         self._previous: ActionChunk | None = None
         self._durations: deque[float] = deque([0], maxlen=9)
@@ -68,7 +68,7 @@ class ActionNode(Shell):
                 delay=now.ros - seen.stamp + median(self._durations),
             )
         except InputError as error:
-            self._refusal = str(error), now.steady
+            self._refusal = str(error), time.monotonic()
             self.warn("no chunk", str(error))
             return
         self._durations.append(time.monotonic() - started)

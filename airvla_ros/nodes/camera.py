@@ -3,13 +3,13 @@
 import functools
 
 import airvla_ros.msg as msg
+from airvla_ros.engines.remote_or_local import load_interface
 from airvla_ros.nodes import inputs, topics
 from airvla_ros.nodes.adapters import flight_adapter
 from airvla_ros.nodes.diagnostics import publish_diagnostics
 from airvla_ros.nodes.messages import observation_message
 from airvla_ros.nodes.sensors import Sensors
 from airvla_ros.nodes.shell import HEARTBEAT_PERIOD, NEWEST, RELIABLE, Shell, run
-from airvla_ros.spec.bundle import Bundle
 from airvla_ros.spec.signals import Observation
 
 
@@ -17,7 +17,7 @@ class CameraNode(Shell):
     def __init__(self) -> None:
         super().__init__("camera")
         config = inputs.config_parameter(self)
-        self._spec = Bundle.open(inputs.model_parameter(self)).manifest
+        self._spec = load_interface(inputs.model_parameter(self), config)
         self._observations = self.create_publisher(msg.Observation, topics.OBSERVATION, NEWEST)
         self._heartbeats = self.create_publisher(msg.Heartbeat, topics.HEARTBEAT, RELIABLE)
         self._matcher = Sensors(self, config, self._spec, flight_adapter(self, config.flight), self._publish).matcher

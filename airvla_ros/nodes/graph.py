@@ -7,7 +7,6 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from airvla_ros.spec.bundle import Bundle
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.resources import share_folder
 from airvla_ros.spec.robot import RobotConfig
@@ -92,8 +91,10 @@ def _node(name: str, parameters: Parameters, essential: bool = False) -> NodeSpe
 
 
 def flight_nodes(model: str, config: str, provider: str, shared: Parameters, splitter: Parameters) -> list[NodeSpec]:
+    from airvla_ros.engines.remote_or_local import load_interface  # the splitter imports this file
+
     # Refuse here what can be seen at once, before any process starts.
-    RobotConfig.load(config).check_fits(Bundle.open(model).manifest)
+    load_interface(model, RobotConfig.load(config))
     shared = shared | {"config": config}
     return [
         _node("camera", shared | {"model": model}),

@@ -22,7 +22,7 @@ def config_parameter(node: Shell) -> RobotConfig:
 
 
 def model_parameter(node: Shell) -> str:
-    if not (model := node.parameter("model", "", "A bundle's folder, or the name of a shipped model.")):
+    if not (model := node.parameter("model", "", "A bundle's folder, a shipped model's name, or a ws:// address.")):
         raise InputError(f"{node.get_name()} needs the parameter 'model'")
     return model
 

@@ -12,7 +12,7 @@ from airvla_ros.nodes.graph import REFUSED, Graph, NodeSpec
 from airvla_ros.spec.errors import InputError
 
 _MEANINGS = {
-    "model": "A bundle's folder, or the name of a shipped model",
+    "model": "A bundle's folder, a shipped model's name, or a ws:// address",
     "config": "The aircraft's YAML file, or the name of a shipped one",
     "namespace": "For the nodes and their relative topics",
     "use_sim_time": "Follow /clock",

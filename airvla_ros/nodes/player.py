@@ -18,11 +18,11 @@ from airvla_ros.control.watch import Instant
 from airvla_ros.data.bag_clock import BagClock
 from airvla_ros.data.recording import open_recording
 from airvla_ros.data.storage.part import Record
+from airvla_ros.engines.remote_or_local import load_interface
 from airvla_ros.nodes import inputs, topics
 from airvla_ros.nodes.messages import stamp_of, type_name
 from airvla_ros.nodes.recorded import RecordedInputs
 from airvla_ros.nodes.shell import NEWEST, RELIABLE, Shell, run
-from airvla_ros.spec.bundle import Bundle
 from airvla_ros.spec.errors import InputError
 
 _PERIOD = 0.005
@@ -34,7 +34,7 @@ class PlayerNode(Shell):
     def __init__(self) -> None:
         super().__init__("player")
         self._config = config = inputs.config_parameter(self)
-        cameras = Bundle.open(inputs.model_parameter(self)).manifest.cameras
+        cameras = load_interface(inputs.model_parameter(self), config).cameras
         self._loop = self.parameter("loop", False, "Start again at the end.")
         self._open = ExitStack()
         self._bag = self._open.enter_context(open_recording(Path(self.parameter("bag", "", "The recording."))))

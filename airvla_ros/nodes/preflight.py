@@ -9,14 +9,15 @@ import rclpy
 from rclpy.action import ActionClient
 
 from airvla_ros.control.limits import Limiter, outside, stopping_distance
-from airvla_ros.control.watch import Watch
-from airvla_ros.engines.policy import Policy
+from airvla_ros.control.watch import Watch, problems_of
+from airvla_ros.engines.remote_or_local import AnyPolicy, load_policy
 from airvla_ros.nodes.adapters import Controllers, flight_adapter
 from airvla_ros.nodes.diagnostics import connection_problems
 from airvla_ros.nodes.graph import network_environment, ros_arguments
 from airvla_ros.nodes.sensors import Sensors
 from airvla_ros.nodes.shell import Executor, Shell
 from airvla_ros.spec.errors import InputError
+from airvla_ros.spec.interface import Interface
 from airvla_ros.spec.robot import RobotConfig
 from airvla_ros.spec.signals import Observation
 
@@ -25,7 +26,7 @@ _DEADLINE_MARGIN = 1.5  # periods that a deadline must span, so that jitter alon
 
 
 class _Listener(Shell):
-    def __init__(self, config: RobotConfig, policy: Policy) -> None:
+    def __init__(self, config: RobotConfig, policy: AnyPolicy) -> None:
         super().__init__("check")
         self.config, self.policy = config, policy
         self.problems: list[str] = []
@@ -33,7 +34,7 @@ class _Listener(Shell):
         self._observation: Observation | None = None
         self._mode_problem = ""
         self._flight = flight_adapter(self, config.flight)
-        self._matcher = Sensors(self, config, policy.spec, self._flight, self._keep).matcher
+        self._matcher = Sensors(self, config, Interface.of(policy.spec), self._flight, self._keep).matcher
         self._matcher.instruction = _PROBE_INSTRUCTION
         self._flight.subscribe_mode(self._on_mode)
         own = list(self.publishers)
@@ -56,18 +57,17 @@ class _Listener(Shell):
         now = self.now()
         if now.ros == 0:
             self.problems.append("use_sim_time is on, but nothing publishes /clock")
-        for watch in self.watches:
-            if problem := watch.problem(now):
-                # No observation can be made while one of its parts is missing, which is already said.
-                if watch is not self._matcher.matches or not self.problems:
-                    self.problems.append(problem)
-            elif (rate := watch.rate(now)) * watch.deadline < _DEADLINE_MARGIN:
-                self.problems.append(
-                    f"{watch.name}: {rate:.1f} Hz is too slow for its deadline of {watch.deadline:g} s"
-                )
+        sources = [watch for watch in self.watches if watch is not self._matcher.matches]
+        self.problems += problems_of(sources, now) or problems_of([self._matcher.matches], now)
+        slow = {
+            watch.source: f"{watch.source}: {watch.rate(now):.1f} Hz is too slow for its deadline of {watch.deadline:g} s"
+            for watch in sources
+            if not watch.problem(now) and watch.rate(now) * watch.deadline < _DEADLINE_MARGIN
+        }
+        self.problems += slow.values()
         if self._mode_problem:
             self.notes.append(f"commands start only once the pilot hands over; now, {self._mode_problem}")
-        return {watch.name: round(watch.rate(now), 1) for watch in self.watches}
+        return {watch.source: round(watch.rate(now), 1) for watch in self.watches}
 
     def check_outputs(self) -> None:
         mismatches = connection_problems(self)
@@ -114,7 +114,7 @@ def preflight(
     os.environ.update(network_environment())
     rclpy.init(args=ros_arguments("airvla_check", namespace, {"use_sim_time": use_sim_time}))
     try:
-        node = _Listener(config, Policy.load(model, provider=provider))
+        node = _Listener(config, load_policy(model, config, provider=provider))
     except InputError as error:
         return {"ok": False, "problems": [str(error)]}
     else:

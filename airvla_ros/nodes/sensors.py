@@ -11,8 +11,8 @@ from airvla_ros.data.messages import frame_from
 from airvla_ros.nodes import inputs
 from airvla_ros.nodes.adapters.base import FlightAdapter
 from airvla_ros.nodes.shell import RELIABLE, SENSOR, Shell
-from airvla_ros.spec.bundle import Manifest
 from airvla_ros.spec.errors import InputError
+from airvla_ros.spec.interface import Interface
 from airvla_ros.spec.robot import Camera, RobotConfig
 from airvla_ros.spec.signals import Array, Observation, Odometry
 from airvla_ros.transforms.resize import fit_square
@@ -23,11 +23,10 @@ class Sensors:
         self,
         node: Shell,
         config: RobotConfig,
-        spec: Manifest,
+        spec: Interface,
         flight: FlightAdapter,
         deliver: Callable[[Observation], None],
     ) -> None:
-        config.check_fits(spec)
         cv2.setNumThreads(1)  # waking a pool costs more than it saves
         self._node, self._spec, self._deliver = node, spec, deliver
         self.matcher = Matcher(config, spec.cameras, Proprioception(config, spec.state_fields, flight.odometry_name))
@@ -42,7 +41,7 @@ class Sensors:
 
     def _decode(self, camera: Camera, payload: bytes) -> tuple[float, Array]:
         stamp, pixels = frame_from(payload, camera.compressed)
-        return stamp, fit_square(pixels, self._spec.network.image_size, self._spec.resize_filter)
+        return stamp, fit_square(pixels, self._spec.image_size, self._spec.resize_filter)
 
     def _on_frame(self, name: str, camera: Camera, payload: bytes) -> None:
         if not self._node.active:

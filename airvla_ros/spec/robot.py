@@ -8,6 +8,7 @@ from pydantic import Field, PositiveFloat, field_validator, model_validator
 from airvla_ros.spec.conventions import Conventions
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.files import Document, read_document
+from airvla_ros.spec.interface import ServedModel
 from airvla_ros.spec.resources import share_folder
 
 Topic = Annotated[str, Field(pattern=r"^/?[A-Za-z_][A-Za-z0-9_]*(/[A-Za-z_][A-Za-z0-9_]*)*$", max_length=200)]
@@ -111,6 +112,13 @@ class Timing(Document):
     halt_after: PositiveFloat = 5  # a longer fault needs a new enable
 
 
+class Remote(Document):
+    """For `model:=ws://...`."""
+
+    timeout: Annotated[float, Field(gt=0, le=600)] = 2  # for a reply, after which the link is made anew
+    model: ServedModel | None = None  # for a server that does not describe its model
+
+
 class RobotConfig(Document):
     format_version: Literal[1] = 1
     cameras: dict[str, Camera] = Field(default_factory=dict)
@@ -121,8 +129,9 @@ class RobotConfig(Document):
     limits: Limits = Limits()
     fence: Fence | None  # no default: flying without one is a choice to write down
     timing: Timing = Timing()
+    remote: Remote = Remote()
 
-    @field_validator("cameras", "joint_states", "limits", "timing", mode="before")
+    @field_validator("cameras", "joint_states", "limits", "timing", "remote", mode="before")
     @classmethod
     def _empty_section(cls, section: object) -> object:
         """What is left when all its lines are commented out."""

@@ -3,11 +3,11 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from airvla_ros.control.matching import Matcher, Proprioception
 from airvla_ros.control.supervisor import State, Supervisor
 from airvla_ros.control.watch import Instant
+from airvla_ros.engines.remote_or_local import AnyPolicy
 from airvla_ros.evaluation.replay.trace import Trace
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.interface import Interface
@@ -15,14 +15,11 @@ from airvla_ros.spec.robot import RobotConfig
 from airvla_ros.spec.signals import ActionChunk, Array, Observation, Odometry
 from airvla_ros.transforms.resize import fit_square
 
-if TYPE_CHECKING:
-    from airvla_ros.engines.policy import Policy
-
 _ROUNDING = 1e-6
 
 
 class Pipeline:
-    def __init__(self, policy: "Policy", config: RobotConfig, seed: int, delay: float, trace: Trace) -> None:
+    def __init__(self, policy: AnyPolicy, config: RobotConfig, seed: int, delay: float, trace: Trace) -> None:
         self._policy, self._model = policy, Interface.of(policy.spec)
         self._seed, self._delay, self._trace = seed, delay, trace
         odometry_name = config.flight.odometry or "odometry"

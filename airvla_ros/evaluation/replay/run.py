@@ -3,12 +3,12 @@
 import time
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from airvla_ros.data.bag_clock import BagClock
 from airvla_ros.data.bags import bag_writer
 from airvla_ros.data.recording import Recording, open_recording
-from airvla_ros.engines.policy import Policy
+from airvla_ros.engines.remote_or_local import load_policy
 from airvla_ros.evaluation.replay.commands import Commands, Tolerances, compare
 from airvla_ros.evaluation.replay.feeds import Dispatcher, input_feeds
 from airvla_ros.evaluation.replay.page import render
@@ -17,7 +17,6 @@ from airvla_ros.evaluation.replay.reference import command_feeds, read_commands
 from airvla_ros.evaluation.replay.trace import BAG_FOLDER, Trace
 from airvla_ros.evaluation.runs import new_run_folder
 from airvla_ros.nodes.recorded import RecordedInputs
-from airvla_ros.spec.bundle import Precision
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.files import atomic
 from airvla_ros.spec.progress import progress
@@ -46,8 +45,7 @@ def replay(path: Path, options: Options, against: Path | None = None, out: Path 
         raise InputError(f"{out} is inside the bag, which a replay never changes")
     config = RobotConfig.load(options.config)
     with open_recording(path) as bag:
-        policy = Policy.load(options.model, precision=cast(Precision | None, options.precision))
-        config.check_fits(policy.spec)
+        policy = load_policy(options.model, config, precision=options.precision)
         instruction = "" if options.instruction is None else clean_instruction(options.instruction)
         inputs = RecordedInputs(bag, config, policy.spec.cameras, options.namespace, not instruction)
         if instruction:

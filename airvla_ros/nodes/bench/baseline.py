@@ -18,6 +18,7 @@ from sensor_msgs.msg import CompressedImage, Image, JointState
 from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
 import airvla_ros.msg as msg
+from airvla_ros.data.messages import chunk_from, observation_from
 from airvla_ros.engines.policy import Policy
 from airvla_ros.nodes import messages, topics
 from airvla_ros.spec.robot import RobotConfig
@@ -65,7 +66,7 @@ def action(node: Node, config: RobotConfig) -> None:
 
     def receive(message: Any) -> None:
         spec = policy.spec
-        seen = messages.observation_from(message, spec.state_fields)
+        seen = observation_from(message, spec.state_fields)
         views = {
             name: fit_square(view, spec.network.image_size, spec.resize_filter) for name, view in seen.images.items()
         }
@@ -83,7 +84,7 @@ def splitter(node: Node, config: RobotConfig) -> None:
     status = node.create_publisher(msg.Status, topics.STATUS, _DEPTH)
 
     def receive(message: Any) -> None:
-        chunk = messages.chunk_from(message)
+        chunk = chunk_from(message)
         flight.publish(TwistStamped(header=message.header, twist=messages.twist(chunk.uav[0])))
         arm.publish(
             JointTrajectory(

@@ -1,0 +1,109 @@
+"""A policy on any server that speaks openpi's protocol."""
+
+import time
+import weakref
+from collections.abc import Mapping
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from airvla_ros.engines.remote_link import Link
+from airvla_ros.engines.remote_wire import chunk_of, numbers, rows_of
+from airvla_ros.spec.errors import InputError
+from airvla_ros.spec.files import validate
+from airvla_ros.spec.interface import ServedModel
+from airvla_ros.spec.robot import Remote
+from airvla_ros.spec.signals import ActionChunk, Array, Odometry
+from airvla_ros.transforms.actions import actions_to_si, state_from_si
+from airvla_ros.transforms.prompt import clean_instruction
+from airvla_ros.transforms.resize import fit_square
+
+_RETRY_PERIOD = 0.25
+
+
+def is_remote(model: str | Path) -> bool:
+    return str(model).startswith(("ws://", "wss://"))
+
+
+class RemotePolicy:
+    """Used as `Policy` is. When the link fails `infer` refuses, and a later call connects again."""
+
+    def __init__(self, address: str, settings: Remote | None = None) -> None:
+        self._address, self._settings = address, settings or Remote()
+        self._failure, self._failed_at = "", 0.0
+        self.engine = SimpleNamespace(description=f"the server at {address}")
+        self.spec = self._connect()
+
+    def _connect(self) -> ServedModel:
+        self._link = Link(self._address)
+        self.close = weakref.finalize(self, self._link.close)
+        if described := self._link.greeting.get("airvla"):
+            return validate(ServedModel, described, f"the greeting of {self._address}")
+        if self._settings.model is None:
+            raise InputError(f"{self._address} does not describe its model, so the config needs remote.model")
+        return self._settings.model
+
+    def check_instruction(self, instruction: str) -> None:
+        """Only the server knows the model's words. Ours refuses others at `infer`."""
+        clean_instruction(instruction)
+
+    def infer(
+        self,
+        images: Mapping[str, ArrayLike],
+        state: ArrayLike,
+        instruction: str,
+        seed: int | None = None,
+        odometry: Odometry | None = None,
+        previous: ActionChunk | None = None,
+        stamp: float = 0.0,
+        delay: float = 0.0,
+    ) -> ActionChunk:
+        """Only our own server takes `seed` and `previous`."""
+        spec, yaw = self.spec, odometry.yaw if odometry else None
+        state = numbers(np.asarray(state, np.float64), "state", (spec.state_size,))
+        request = self._request(images, state, instruction)
+        if "airvla" in self._link.greeting:
+            request |= {"seed": seed, "yaw": yaw}
+            if previous is not None and previous.instruction == instruction:
+                request |= {"previous": rows_of(previous), "previous_age": stamp - previous.stamp, "delay": delay}
+        reply = self._exchange(request)
+        try:
+            actions = numbers(reply.get("actions"), "actions", (None, spec.action_size))
+            weights = reply.get("expert_weights")
+            weights = numbers(weights, "expert_weights", (len(actions), None)) if getattr(weights, "size", 0) else None
+        except InputError as error:
+            raise InputError(f"the reply of {self._address}: {error}") from error
+        return chunk_of(actions_to_si(actions, state, yaw, spec), spec, instruction, stamp, weights)
+
+    def _request(self, images: Mapping[str, ArrayLike], state: Array, instruction: str) -> dict[str, Any]:
+        spec = self.spec
+        values = state_from_si(state, spec).astype(np.float32)
+        parts: dict[tuple[str, ...], object] = {spec.state_key: values, spec.prompt_key: clean_instruction(instruction)}
+        for camera in spec.cameras:
+            if camera not in images:
+                raise InputError(f"no image from the camera '{camera}'; got {', '.join(images) or 'none'}")
+            view = fit_square(np.asarray(images[camera]), spec.image_size, spec.resize_filter)
+            parts[spec.image_key(camera)] = view.transpose(2, 0, 1) if spec.image_layout == "chw" else view
+        request: dict[str, Any] = {}
+        for (*parents, key), value in parts.items():
+            level = request
+            for parent in parents:
+                level = level.setdefault(parent, {})
+            level[key] = value
+        return request
+
+    def _exchange(self, request: dict[str, Any]) -> dict[Any, Any]:
+        if self._failure and time.monotonic() - self._failed_at < _RETRY_PERIOD:
+            raise InputError(self._failure)
+        try:
+            if self._failure and self._connect() != self.spec:
+                raise InputError(f"{self._address} now serves a model with other inputs or outputs")
+            self._failure = ""
+            return self._link.exchange(request, self._settings.timeout)
+        except InputError as error:
+            self.close()
+            self._failure, self._failed_at = str(error), time.monotonic()
+            raise

@@ -1,0 +1,34 @@
+"""A `model` argument is a bundle or a server's address. Either must fit the aircraft's config."""
+
+from typing import Any
+
+from airvla_ros.engines.policy import Policy
+from airvla_ros.engines.remote import RemotePolicy, is_remote
+from airvla_ros.spec.bundle import Bundle
+from airvla_ros.spec.errors import InputError
+from airvla_ros.spec.interface import Interface
+from airvla_ros.spec.robot import RobotConfig
+
+AnyPolicy = Policy | RemotePolicy
+
+
+def load_policy(model: str, config: RobotConfig, **options: Any) -> AnyPolicy:
+    """`options` are those of `Policy.load`."""
+    policy: AnyPolicy
+    if is_remote(model):
+        if chosen := [name for name in ("engine", "precision", "provider") if options.get(name) not in (None, "auto")]:
+            raise InputError(f"the {chosen[0]} of a remote model is for its server to choose")
+        policy = RemotePolicy(model, config.remote)
+        if policy.spec.needs_yaw and not config.flight.has_odometry:
+            raise InputError(f"the model at {model} needs the yaw, so the config needs flight.odometry")
+    else:
+        policy = Policy.load(model, **options)
+    config.check_fits(policy.spec)
+    return policy
+
+
+def load_interface(model: str, config: RobotConfig) -> Interface:
+    """Without loading any weights."""
+    spec = load_policy(model, config).spec if is_remote(model) else Bundle.open(model).manifest
+    config.check_fits(spec)
+    return Interface.of(spec)
