@@ -12,7 +12,7 @@ def command(
     namespace: str = "",
     provider: Provider = "auto",
     use_sim_time: Flag = False,
-    seconds: Annotated[float, Parameter(validator=validators.Number(gte=1, lte=600))] = 4,
+    seconds: Annotated[float, Parameter(validator=validators.Number(gte=1, lte=600))] = 2,
     json: Json = False,
 ) -> int:
     """Say on the ground why the aircraft would not fly. It commands nothing, and exits 1 on a problem.
@@ -20,7 +20,7 @@ def command(
     Args:
         namespace: For relative topics.
         use_sim_time: Follow `/clock`.
-        seconds: How long to listen.
+        seconds: How long to listen once the topics are found.
     """
     from airvla_ros.nodes.preflight import preflight
 

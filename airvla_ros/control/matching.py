@@ -50,7 +50,7 @@ class Proprioception:
     def __init__(self, config: RobotConfig, joints: Sequence[str], odometry_name: str) -> None:
         max_age, states = config.timing.max_age, config.joint_states
         self.joints: dict[str, Stream[float]] = {
-            name: Stream(Watch(f"{name} on {states.topic}", states.deadline, max_age), 256) for name in joints
+            name: Stream(Watch(states.topic, states.deadline, max_age, name), 256) for name in joints
         }
         self.odometry: Stream[Odometry] | None = None
         if config.flight.has_odometry:

@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from collections.abc import Iterable
 from typing import NamedTuple
 
 # A stamp may lead our clock this much, since /clock and a sensor message race each other.
@@ -16,8 +17,10 @@ class Instant(NamedTuple):
 
 
 class Watch:
-    def __init__(self, name: str, deadline: float, max_age: float = math.inf) -> None:
-        self.name = name
+    def __init__(self, name: str, deadline: float, max_age: float = math.inf, part: str = "") -> None:
+        """`part` is for one of several things on a topic, such as a joint."""
+        self.source, self.part = name, part
+        self.name = f"{part} on {name}" if part else name
         self.deadline, self._max_age = deadline, max_age
         self._arrivals: deque[float] = deque(maxlen=30)
         self._stamp = -math.inf
@@ -62,3 +65,12 @@ class Watch:
         if self.age(now) <= self.deadline:
             return ""
         return f"{self.name}: {self._complaint or ('has gone silent' if self._arrivals else 'nothing received')}"
+
+
+def problems_of(watches: Iterable[Watch], now: Instant) -> list[str]:
+    """One line for all the parts of a topic that share a problem."""
+    parts: dict[str, list[str]] = {}
+    for watch in watches:
+        if problem := watch.problem(now):
+            parts.setdefault(watch.source + problem.removeprefix(watch.name), []).extend(filter(None, [watch.part]))
+    return [f"{', '.join(names)} on {problem}" if names else problem for problem, names in parts.items()]

@@ -1,12 +1,14 @@
 """Tell on /diagnostics how a node's inputs are doing, and why a topic does not connect."""
 
+import copy
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
+from rclpy.duration import Infinite
 from rclpy.qos import QoSCompatibility, qos_check_compatible
 
-from airvla_ros.control.watch import Watch
+from airvla_ros.control.watch import Watch, problems_of
 from airvla_ros.nodes import topics
 from airvla_ros.nodes.messages import header, type_name
 from airvla_ros.nodes.shell import RELIABLE, Shell
@@ -20,8 +22,11 @@ def connection_problems(node: Any) -> list[str]:
         *ends,
         *((end, True, node.get_subscriptions_info_by_topic) for end in node.publishers),
     ]:
+        # Discovery reports an unset duration as infinite, and the comparison needs ours in the same form.
+        own = copy.copy(end.qos_profile)
+        own.deadline = own.liveliness_lease_duration = Infinite
         for peer in peers_of(end.topic_name):
-            profiles = (end.qos_profile, peer.qos_profile) if writes else (peer.qos_profile, end.qos_profile)
+            profiles = (own, peer.qos_profile) if writes else (peer.qos_profile, own)
             compatibility, reason = qos_check_compatible(*profiles)
             if peer.topic_type != type_name(end.msg_type):
                 problems.append(
@@ -43,7 +48,7 @@ def publish_diagnostics(
 
     def publish() -> None:
         now, (own_problem, figures) = node.now(), summary()
-        found = [own_problem, *connection_problems(node), *(watch.problem(now) for watch in watches)]
+        found = [own_problem, *connection_problems(node), *problems_of(watches, now)]
         problems = list(dict.fromkeys(filter(None, found)))
         inputs = {
             watch.name: f"{watch.rate(now):.1f} Hz, age {watch.age(now):.3f} s, {watch.count} received"

@@ -22,6 +22,7 @@ from airvla_ros.spec.robot import RobotConfig
 from airvla_ros.spec.signals import Observation
 
 _PROBE_INSTRUCTION = "pick it up"
+_DISCOVERY_TIME = 5.0  # Fast DDS announces itself every 3 s
 _DEADLINE_MARGIN = 1.5  # periods that a deadline must span, so that jitter alone does not stop a flight
 
 
@@ -125,8 +126,11 @@ def preflight(
 
 def _listen(node: _Listener, seconds: float) -> dict[str, Any]:
     node.start()
-    executor, end = Executor(), time.monotonic() + seconds
+    executor, end = Executor(), time.monotonic() + _DISCOVERY_TIME
     executor.add_node(node)
+    while time.monotonic() < end and not all(watch.count for watch in node.watches):
+        executor.spin_once(timeout_sec=0.05)
+    end = time.monotonic() + seconds
     while time.monotonic() < end:
         executor.spin_once(timeout_sec=0.05)
     rates = node.check_inputs()

@@ -1,0 +1,75 @@
+"""The commands, as a user runs them."""
+
+import json
+import subprocess
+import sys
+
+import av
+import pytest
+from rosbags.rosbag2 import Reader
+
+
+def airvla(*arguments):
+    return subprocess.run([sys.executable, "-m", "airvla_ros", *map(str, arguments)], capture_output=True, text=True)
+
+
+def result_of(*arguments):
+    finished = airvla(*arguments, "--json")
+    assert finished.returncode == 0, finished.stderr
+    return json.loads(finished.stdout)
+
+
+def test_the_demo_succeeds_and_leaves_a_video_and_a_bag(tmp_path):
+    result = result_of("demo", "--out", tmp_path, "--instruction", "Put the GREEN can on the plate.")
+    assert result["success"]
+    with av.open(result["video"]) as video:
+        assert video.streams.video[0].frames == pytest.approx(25 * result["seconds"], abs=2)
+    with Reader(result["bag"]) as bag:
+        counts = {topic: info.msgcount for topic, info in bag.topics.items()}
+    assert counts["/airvla/instruction"] == 1
+    assert min(counts[topic] for topic in ("/camera/wrist/image_raw", "/airvla/action_chunk", "/airvla/cmd_vel")) > 50
+
+
+@pytest.mark.parametrize("options", [(), ("--other-object",)])
+def test_the_shipped_model_fetches_what_it_is_asked_for(options):
+    result = result_of("eval", "--suite", "base", "--episodes", 10, *options)
+    assert result["success_rate"] >= 80
+    assert result["total"] == pytest.approx(
+        0.25 * result["pos"] + 0.25 * result["arm"] + 0.1 * result["safe"] + 0.4 * result["task"]
+    )
+
+
+def test_collect_train_and_export_make_a_model_that_flies(tmp_path):
+    data, model = tmp_path / "data", tmp_path / "model"
+    assert result_of("collect", data, "--episodes", 3, "--workers", 1)["episodes"] == 3
+    assert result_of("train", data, model, "--length", 0.002)["held_out_loss"] < 2
+    assert result_of("export", model)["relative_error"] < 1e-4
+    assert result_of("eval", "--model", model, "--episodes", 1)["success_rate"] == 0
+    assert "already exists" in airvla("train", data, model).stderr
+
+
+def test_the_pipeline_benchmark_reports_both_sides():
+    result = result_of("bench", "pipeline", "--frames", 30, "--width", 160, "--height", 120)
+    assert 0 < result["p50_ms"] <= result["p99_ms"]
+    assert result["baseline_p50_ms"] > 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (("demo", "--instruction", " "), "the instruction is empty"),
+        (("demo", "--instruction", "put the red cube on the plate"), "cyan cube, green can, purple ball"),
+        (("demo", "--instruction", "never put the cyan cube on the plate"), "'never'"),
+        (("demo", "--model", "nowhere"), "'nowhere'"),
+        (("eval", "--episodes", "0"), "--episodes"),
+        (("run",), "--model"),
+        (("run", "--model", "nano", "--config", "absent.yaml"), "absent.yaml"),
+        (("run", "--model", "nano", "--namespace", "my uav"), "'my uav'"),
+        (("train", "absent", "out"), "absent/dataset.json"),
+    ],
+)
+def test_a_refusal_is_short_and_names_its_cause(arguments, cause):
+    finished = airvla(*arguments)
+    assert (finished.returncode, finished.stdout) == (2, "")
+    assert cause in finished.stderr
+    assert len(finished.stderr.splitlines()) <= 2
