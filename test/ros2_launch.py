@@ -1,4 +1,4 @@
-"""Run a launch file with the real launch and launch_ros, as `ros2 launch` does: ros2_launch.py FILE [name:=value ...]"""
+"""Run a launch file with the real launch and launch_ros: ros2_launch.py FILE [name:=value ...]"""
 
 import sys
 from pathlib import Path

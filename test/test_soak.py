@@ -24,7 +24,7 @@ def test_memory_stays_flat_and_ticks_stay_on_time(tmp_path, pytestconfig):
             figures = {pair.key: pair.value for pair in splitter.values}
             flying = sum(status.state == "flying" for status in aircraft.statuses) / len(aircraft.statuses)
             print(
-                f"minute {minute}: {figures['late_ticks']} of {figures['ticks']} ticks late, {flying:.1%} flying, MB {memory[-1]}"
+                f"minute {minute}: {figures['late_ticks']}/{figures['ticks']} late, {flying:.1%} flying, MB", memory[-1]
             )
             for received in (aircraft.velocities, aircraft.trajectories, aircraft.grips, aircraft.diagnostics):
                 received.clear()

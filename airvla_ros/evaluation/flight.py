@@ -36,7 +36,7 @@ def run_to_report(graph: Graph, report: Path) -> None:
         raise InputError(f"{name} died with exit code {code}")
 
     with Processes(graph) as processes:
-        processes.wait(fail)
+        processes.wait(fail, report.exists)
     if not report.exists():
         raise InputError("the nodes ended early; their messages say why")
 

@@ -127,7 +127,7 @@ def sim_graph(
     report: Path | None = None,
     bag: Path | None = None,
 ) -> Graph:
-    """With `report`, the graph ends with the episode and leaves its outcome there."""
+    """With `report`, the simulator writes the episode's outcome there when it is over."""
     from airvla_ros.sim.tasks import pick_and_place
 
     if not use_sim_time:

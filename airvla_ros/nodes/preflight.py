@@ -61,7 +61,7 @@ class _Listener(Shell):
         sources = [watch for watch in self.watches if watch is not self._matcher.matches]
         self.problems += problems_of(sources, now) or problems_of([self._matcher.matches], now)
         slow = {
-            watch.source: f"{watch.source}: {watch.rate(now):.1f} Hz is too slow for its deadline of {watch.deadline:g} s"
+            watch.source: f"{watch.source}: {watch.rate(now):.1f} Hz is too slow for a {watch.deadline:g} s deadline"
             for watch in sources
             if not watch.problem(now) and watch.rate(now) * watch.deadline < _DEADLINE_MARGIN
         }

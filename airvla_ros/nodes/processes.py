@@ -46,9 +46,9 @@ class Processes:
                 process.kill()
                 process.wait()
 
-    def wait(self, on_death: Callable[[str, int], None]) -> int:
-        """Until an essential node ends or any refuses to start; return its exit code."""
-        while True:
+    def wait(self, on_death: Callable[[str, int], None], done: Callable[[], bool] = lambda: False) -> int:
+        """Until `done`, or until an essential node ends or any refuses to start; return its exit code."""
+        while not done():
             for node in self._graph.nodes:
                 if node.name in self.running and (code := self.running[node.name].poll()) is not None:
                     del self.running[node.name]
@@ -57,6 +57,7 @@ class Processes:
                     if node.essential or code == REFUSED:
                         return code
             time.sleep(0.05)
+        return 0
 
 
 def run_until_stopped(graph: Graph) -> int:

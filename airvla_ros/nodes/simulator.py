@@ -34,9 +34,7 @@ class SimulatorNode(Shell):
         self.config = RobotConfig.load("generic")
         task = pick_and_place(self.parameter("seed", 0, "The scene."))
         self.world = World(task.asking_for(inputs.instruction_parameter(self) or task.instruction))
-        self._report = self.parameter(
-            "report", "", "A file for the episode's outcome. With it, the node ends with the episode."
-        )
+        self._report = self.parameter("report", "", "A file for the episode's outcome.")
         self.log = FlightLog(self.world)
         self._cameras = Cameras(self.world)
         self._ticks = 0
@@ -86,7 +84,7 @@ class SimulatorNode(Shell):
             self.warn(self.config.gripper.topic, str(error))
 
     def _step(self) -> None:
-        if not self.active or self.finished:
+        if not self.active:
             return
         world = self.world
         world.advance(PERIOD)
@@ -101,7 +99,7 @@ class SimulatorNode(Shell):
                 self._views[name].publish(image_message(pixels, world.time, name))
             if self._report and self.log.watch():
                 self.log.save(Path(self._report))
-                self.finished = True
+                self._report = ""
 
     def publish_flight_state(self) -> None:
         self._odometry.publish(self.odometry_message())

@@ -5,7 +5,7 @@ import math
 import mujoco
 import numpy as np
 
-from airvla_ros.sim.scene import CONVENTIONS
+from airvla_ros.sim.scene import CONVENTIONS, SKY
 from airvla_ros.sim.world import World
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.signals import Array
@@ -20,9 +20,12 @@ class Cameras:
         self._world = world
         visual = world.model.vis
         visual.global_.offwidth, visual.global_.offheight = width, height
-        visual.quality.offsamples, visual.quality.shadowsize = (4, 2048) if polished else (0, 0)
+        visual.quality.offsamples, visual.quality.shadowsize = 4 if polished else 0, 0
         visual.quality.numslices, visual.quality.numstacks = (24, 8) if polished else (10, 4)
         visual.quality.numquads = 1
+        if polished:
+            visual.map.fogstart, visual.map.fogend = 1.8, 5
+            visual.rgba.fog = (*SKY, 1)
         try:
             self._renderer = mujoco.Renderer(world.model, height, width)
         except Exception as error:  # each GL layer raises its own kind
@@ -30,8 +33,8 @@ class Cameras:
                 f"cannot render ({error}); install libegl1 libegl-mesa0 libgl1-mesa-dri libopengl0"
             ) from error
         flags = self._renderer.scene.flags
-        flags[mujoco.mjtRndFlag.mjRND_SHADOW] = polished
-        flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = flags[mujoco.mjtRndFlag.mjRND_SKYBOX] = False
+        flags[mujoco.mjtRndFlag.mjRND_SKYBOX] = flags[mujoco.mjtRndFlag.mjRND_FOG] = polished
+        flags[mujoco.mjtRndFlag.mjRND_SHADOW] = flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
 
     def render(self, camera: str) -> Array:
         self._renderer.update_scene(self._world.data, camera)

@@ -20,6 +20,7 @@ CONVENTIONS = Conventions(
     joint_action="absolute",
 )
 
+SKY = (0.85, 0.88, 0.92)  # in films; the aircraft's cameras see black
 TABLE_HEIGHT = 0.4
 OBJECTS = ("cube", "can", "ball")
 OBJECT_RADIUS = 0.021
@@ -119,6 +120,7 @@ def _things() -> str:
 
 
 def mjcf() -> str:
+    sky = " ".join(map(str, SKY))
     rotors = "".join(
         f'<general site="rotor{index}" gear="0 0 1 0 0 {spin * ROTOR_DRAG}" ctrlrange="0 {MAX_THRUST}"'
         ' dyntype="filterexact" dynprm="0.02"/>'
@@ -136,6 +138,7 @@ def mjcf() -> str:
         <headlight ambient="0.5 0.5 0.5" diffuse="0.15 0.15 0.15" specular="0 0 0"/>
         <map znear="0.005"/>
       </visual>
+      <asset><texture type="skybox" builtin="flat" width="8" rgb1="{sky}" rgb2="{sky}"/></asset>
       <default>
         <geom contype="0" conaffinity="0" rgba="0.2 0.21 0.24 1"/>
         <site group="5"/>
