@@ -88,7 +88,7 @@ def test_the_command_gives_lerobots_actions_on_torch_and_onnx_runtime(tmp_path):
     assert result["cameras"] == ["base_0_rgb", "left_wrist_0_rgb", "right_wrist_0_rgb"]
     policy = Policy.load(tmp_path / "out", engine="torch")
     assert_gives_lerobots_actions(policy)
-    with pytest.raises(InputError, match="no tokenizer.*--tokenizer"):
+    with pytest.raises(InputError, match=r"no tokenizer.*--tokenizer"):
         policy.infer({}, np.zeros(8), INSTRUCTION)
     export(Bundle.open(tmp_path / "out"), "fp32", threads=1)
     assert_gives_lerobots_actions(Policy.load(tmp_path / "out", engine="onnx"))
@@ -168,11 +168,11 @@ def test_bf16_weights_stay_bf16_and_still_run_and_export_in_fp32(openpi, tmp_pat
         (DOWN, None, "lacks the tensor"),
         ("action_out_proj.bias", None, "lacks the tensor"),
         (f"{GEMMA}layers.7.lora_a", torch.zeros(2), "surplus tensor"),
-        (DOWN, torch.zeros(48, 81), "has shape"),
-        (f"{GEMMA}layers.0.self_attn.k_proj.weight", torch.zeros(64, 48), "has shape"),
+        (DOWN, torch.zeros(64, 81), "has shape"),
+        (f"{GEMMA}layers.0.self_attn.k_proj.weight", torch.zeros(64, 64), "has shape"),
         ("action_in_proj.weight", torch.zeros(32, 17), "has shape"),
-        (DOWN, torch.zeros(48, 80, dtype=torch.int8), "quantised"),
-        (DOWN, torch.full((48, 80), torch.nan), "not finite"),
+        (DOWN, torch.zeros(64, 80, dtype=torch.int8), "quantised"),
+        (DOWN, torch.full((64, 80), torch.nan), "not finite"),
     ],
 )
 def test_a_wrong_tensor_is_named_and_nothing_is_written(openpi, tmp_path, name, value, reason):

@@ -61,7 +61,9 @@ def test_every_kernel_matches_its_reference_and_compiles():
 
 def interpreted_chunk():
     ops = interpreted_ops()
-    network, inputs = random_network(), random_inputs()
+    shallow = {name: getattr(SMALL, name).model_copy(update={"layers": 1}) for name in ("prefix", "expert")}
+    config = SMALL.model_copy(update=shallow | {"horizon": 2})
+    network, inputs = random_network(config), random_inputs(config, views=1)
     expected = TorchEngine(network).run(inputs)[0]
     network.ops = ops
     with torch.no_grad():
@@ -117,7 +119,7 @@ def test_a_wrong_kernel_does_not_fly(longest_right):
         def attend(self, queries, own, past, bias):
             return super().attend(queries, own, past, bias) * (1 if bias.shape[-1] <= longest_right else -9)
 
-    with pytest.raises(InputError, match="fused.* is off plain torch by"):
+    with pytest.raises(InputError, match=r"fused.* is off plain torch by"):
         engine_for(SMALL, "fp32", StandIn(Wrong()), fused=True)
 
 

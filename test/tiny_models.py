@@ -22,7 +22,7 @@ needs_pi05_tiny = pytest.mark.skipif(not PI05_TINY.is_dir(), reason="../shared/d
 INSTRUCTION = "put the red cube on the plate"
 SMALL = NetworkConfig(
     vision=SiglipSize(layers=1, width=32, mlp=48, heads=16, patch=4),
-    prefix=TransformerSize(layers=2, width=48, mlp=80),
+    prefix=TransformerSize(layers=2, width=64, mlp=80),
     expert=TransformerSize(layers=2, width=32, mlp=80),
     heads=2,
     head_width=32,

@@ -33,6 +33,8 @@ class Inputs(NamedTuple):
 
     def padded(self, length: int) -> dict[str, Array]:
         """The sampler's arguments by name, with the prompt padded to `length`."""
+        if len(self.tokens) > length:
+            raise InputError(f"a prompt of {len(self.tokens)} tokens is over max_tokens, {length}")
         tokens = np.zeros(length, np.int64)
         tokens[: len(self.tokens)] = self.tokens
         return self._asdict() | {"tokens": tokens, "valid": np.arange(length) < len(self.tokens)}

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -44,7 +44,14 @@ class Policy:
         provider: Provider | Literal["auto"] | None = "auto",
         threads: int = 1,
     ) -> "Policy":
-        """Loading replays the bundle's reference observations, which also warms the engine up."""
+        """Loading replays the bundle's reference observations, which also warms the engine up.
+
+        A ws:// address gives a stand-in with the same `infer` and `spec`.
+        """
+        if "://" in str(model):
+            from airvla_ros.engines.remote import RemotePolicy
+
+            return cast(Policy, RemotePolicy(str(model)))
         bundle = Bundle.open(model)
         return cls(bundle, load_engine(bundle, engine, precision, provider, threads))
 
@@ -66,7 +73,7 @@ class Policy:
         stamp: float = 0.0,
         delay: float = 0.0,
     ) -> ActionChunk:
-        """`stamp` is the observation's time. A `previous` chunk, still flying for `delay` seconds, is joined smoothly."""
+        """`stamp` is the observation's time. A `previous` chunk, which flies for `delay` more seconds, is joined."""
         spec = self.spec
         self._warn_once(instruction)
         state = self._checked_state(state)

@@ -156,7 +156,7 @@ def bench_size(
     threads, runs = setup.threads or len(os.sched_getaffinity(0)), setup.runs or (200 if gpu else 3)
     torch.set_num_threads(threads)
     bundle = _sized_bundle(config, setup, gpu, threads)
-    result = {"device": torch.cuda.get_device_name() if gpu else f"{threads} CPU threads"}
+    result: dict[str, Any] = {"device": torch.cuda.get_device_name() if gpu else f"{threads} CPU threads"}
     result |= _time_ours(bundle, setup, threads, runs)
     gc.collect()
     torch.cuda.empty_cache()

@@ -38,7 +38,7 @@ class Work(NamedTuple):
 
 
 def random_bundle(config: NetworkConfig, folder: Path, cases: int) -> Bundle:
-    """Made once. Its movement decoder starts as π0.5's head, so a peer on the same weights must give the same actions."""
+    """Made once. Its movement decoder starts as π0.5's head, so a peer on these weights gives the same actions."""
     if not folder.exists():
         console.print(f"Writing random weights to {folder}, where they stay for the next run")
         network = with_movement(random_network(config.model_copy(update={"movement": None})), MovementConfig())

@@ -24,7 +24,7 @@ class _Recorder(Ops):
 
 
 def _large_products(network: Network) -> Iterator[tuple[nn.Module, str]]:
-    """The MLPs of vision and prefix, five sixths of the arithmetic. The expert's errors would go straight to the actions."""
+    """The MLPs of vision and prefix: most of the arithmetic. The expert's errors would go straight to the actions."""
     if isinstance(network.vision, Siglip):
         yield from ((layer, name) for layer in network.vision.layers for name in ("up", "down"))
     yield from ((layer.get_submodule("mlp"), name) for layer in network.prefix_layers for name in ("gate_up", "down"))

@@ -59,7 +59,7 @@ def load_network(config: NetworkConfig, path: Path) -> Network:
 
 
 def random_network(config: NetworkConfig, seed: int = 0) -> Network:
-    """Gaussian weights that keep each layer's scale, with the bulk in bf16. For timing any size without a checkpoint."""
+    """Gaussian weights that keep each layer's scale, with the bulk in bf16. For timing with no checkpoint."""
     with torch.device("meta"):
         shapes = Network(config).state_dict()
     rng = np.random.default_rng(seed)

@@ -15,7 +15,7 @@ from airvla_ros.spec.signals import Array
 
 _INT8_LEVELS = 63  # seven bits, because CPUs without VNNI saturate on eight
 _LARGE = 1 << 20  # weights; under this, scaling each row of the input costs more time than the product
-_SMALL = 1 << 12  # under this, a product stays in fp32
+_NARROW = 64  # products into and out of actions or state cost little, and their errors are not averaged away
 
 
 class _Builder:
@@ -88,7 +88,7 @@ def _product(build: _Builder, x: ir.Value, tensor: ir.TensorProtocol, transposed
 
     rows, columns = tensor.shape.numpy()
     shape = (columns, rows) if transposed else (rows, columns)
-    if precision == "fp32" or tensor.size < _SMALL:
+    if precision == "fp32" or min(shape) < _NARROW:
         return build.op("MatMul", x, build.lazy(read, ir.DataType.FLOAT, shape))
     if precision == "fp16":
         return _with_unit_rows(build, x, functools.partial(_fp16, build, read, shape), by_peak=False)

@@ -50,10 +50,11 @@ def _trace(module: nn.Module, inputs: dict[str, Shape], outputs: dict[str, Shape
     free = torch.export.ShapesCollection()
     for tensor, shape in zip(example, inputs.values(), strict=True):
         free[tensor] = {axis: torch.export.Dim.DYNAMIC for axis, size in enumerate(shape) if isinstance(size, str)}
+    shapes = free.dynamic_shapes(module, example)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        traced = torch.export.export(module.eval(), example, dynamic_shapes=free, strict=False)
+        traced = torch.export.export(module.eval(), example, dynamic_shapes=shapes, strict=False)
         program = torch.onnx.export(
             traced, input_names=list(inputs), output_names=list(outputs), opset_version=_OPSET, verbose=False
         )

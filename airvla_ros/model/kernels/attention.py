@@ -7,7 +7,20 @@ from airvla_ros.model.kernels.common import await_inputs
 
 
 @triton.jit
-def _absorb(q, keys, values, stride, bias, offset, start, end, peak, mass, total, BLOCK_N: tl.constexpr):
+def _absorb(
+    q: tl.tensor,
+    keys: tl.tensor,
+    values: tl.tensor,
+    stride: tl.tensor,
+    bias: tl.tensor,
+    offset: tl.tensor,
+    start: tl.tensor,
+    end: tl.tensor,
+    peak: tl.tensor,
+    mass: tl.tensor,
+    total: tl.tensor,
+    BLOCK_N: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     """Add the keys from `start` to `end` to a running softmax. Their biases begin at `offset`."""
     width: tl.constexpr = q.shape[1]
     for first in range(start, end, BLOCK_N):
@@ -28,26 +41,26 @@ def _absorb(q, keys, values, stride, bias, offset, start, end, peak, mass, total
 
 @triton.jit(do_not_specialize=["tokens", "past_count"])
 def attention(
-    queries,  # [tokens, HEADS * WIDTH]
-    keys,  # [tokens, WIDTH]
-    values,
-    past_keys,  # [past_count, WIDTH] or None
-    past_values,
-    bias,  # [past_count + tokens] or None
-    out,  # [SPLITS, tokens * HEADS, WIDTH]
-    log_mass,  # [SPLITS, tokens * HEADS], or None with one split
-    tokens,
-    past_count,
-    query_stride,
-    stride,
-    past_stride,
+    queries: tl.tensor,  # [tokens, HEADS * WIDTH]
+    keys: tl.tensor,  # [tokens, WIDTH]
+    values: tl.tensor,
+    past_keys: tl.tensor,  # [past_count, WIDTH] or None
+    past_values: tl.tensor,
+    bias: tl.tensor,  # [past_count + tokens] or None
+    out: tl.tensor,  # [SPLITS, tokens * HEADS, WIDTH]
+    log_mass: tl.tensor,  # [SPLITS, tokens * HEADS], or None with one split
+    tokens: tl.tensor,
+    past_count: tl.tensor,
+    query_stride: tl.tensor,
+    stride: tl.tensor,
+    past_stride: tl.tensor,
     HEADS: tl.constexpr,
     WIDTH: tl.constexpr,
     SPLITS: tl.constexpr,
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
     OVERLAP: tl.constexpr,
-):
+) -> None:
     await_inputs(OVERLAP)
     rows, split = tokens * HEADS, tl.program_id(1)
     row, across = tl.program_id(0) * BLOCK_M + tl.arange(0, BLOCK_M), tl.arange(0, WIDTH)[None, :]
@@ -75,7 +88,15 @@ def attention(
 
 
 @triton.jit(do_not_specialize=["rows"])
-def join_splits(parts, log_mass, out, rows, WIDTH: tl.constexpr, SPLITS: tl.constexpr, OVERLAP: tl.constexpr):
+def join_splits(
+    parts: tl.tensor,
+    log_mass: tl.tensor,
+    out: tl.tensor,
+    rows: tl.tensor,
+    WIDTH: tl.constexpr,
+    SPLITS: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
     await_inputs(OVERLAP)
     row, across = tl.program_id(0), tl.arange(0, WIDTH)
     place = tl.arange(0, SPLITS) * rows + row

@@ -7,21 +7,21 @@ from airvla_ros.model.kernels.common import await_inputs, store
 
 
 @triton.jit
-def _gelu(x):
+def _gelu(x: tl.tensor) -> tl.tensor:
     return x * tl.sigmoid(1.5957691216057308 * (x + 0.044715 * x * x * x))  # the tanh form
 
 
 @triton.jit(do_not_specialize=["rows"])
 def product(
-    x,  # [rows, K]
-    weight,  # [N, K]
-    scale,  # [N] for FP8, or None
-    bias,  # [N] or None
-    cos,  # [rows, 2 * PAIR] for RoPE, or None
-    sin,
-    out,  # [SPLITS, rows, N], or half as wide when gated
-    rows,
-    fp8_gain,
+    x: tl.tensor,  # [rows, K]
+    weight: tl.tensor,  # [N, K]
+    scale: tl.tensor,  # [N] for FP8, or None
+    bias: tl.tensor,  # [N] or None
+    cos: tl.tensor,  # [rows, 2 * PAIR] for RoPE, or None
+    sin: tl.tensor,
+    out: tl.tensor,  # [SPLITS, rows, N], or half as wide when gated
+    rows: tl.tensor,
+    fp8_gain: tl.tensor,
     N: tl.constexpr,
     K: tl.constexpr,
     THEN: tl.constexpr,  # "", "gelu", "gated" or "rope"
@@ -32,7 +32,7 @@ def product(
     BLOCK_K: tl.constexpr,
     FP8_RUN: tl.constexpr,  # terms summed in the tensor cores' short accumulator, or None for their default
     OVERLAP: tl.constexpr,
-):
+) -> None:
     await_inputs(OVERLAP)
     # Rows vary fastest across programs, so that those which share weights run together.
     row = tl.program_id(0) * BLOCK_M + tl.arange(0, BLOCK_M)

@@ -8,22 +8,22 @@ from airvla_ros.model.kernels.common import await_inputs, store
 
 @triton.jit(do_not_specialize=["rows"])
 def add_and_normalise(
-    x,  # [rows, WIDTH]
-    branch,  # [PARTS, rows, WIDTH] or None
-    gate,  # [WIDTH] or None
-    weight,
-    shift,  # [WIDTH] or None
-    summed,  # like x; written only with a branch
-    out,
-    rows,
-    fp8_gain,
+    x: tl.tensor,  # [rows, WIDTH]
+    branch: tl.tensor,  # [PARTS, rows, WIDTH] or None
+    gate: tl.tensor,  # [WIDTH] or None
+    weight: tl.tensor,
+    shift: tl.tensor,  # [WIDTH] or None
+    summed: tl.tensor,  # like x; written only with a branch
+    out: tl.tensor,
+    rows: tl.tensor,
+    fp8_gain: tl.tensor,
     KIND: tl.constexpr,
     EPSILON: tl.constexpr,
     PARTS: tl.constexpr,
     WIDTH: tl.constexpr,
     BLOCK: tl.constexpr,
     OVERLAP: tl.constexpr,
-):
+) -> None:
     await_inputs(OVERLAP)
     across = tl.arange(0, BLOCK)
     place, inside = tl.program_id(0) * WIDTH + across, across < WIDTH
@@ -49,8 +49,17 @@ def add_and_normalise(
 
 @triton.jit
 def advance(
-    x, velocity, guide, pull, schedule, out, count, STEPS: tl.constexpr, BLOCK: tl.constexpr, OVERLAP: tl.constexpr
-):
+    x: tl.tensor,
+    velocity: tl.tensor,
+    guide: tl.tensor,
+    pull: tl.tensor,
+    schedule: tl.tensor,
+    out: tl.tensor,
+    count: tl.tensor,
+    STEPS: tl.constexpr,
+    BLOCK: tl.constexpr,
+    OVERLAP: tl.constexpr,
+) -> None:
     await_inputs(OVERLAP)
     place = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     inside = place < count
