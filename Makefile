@@ -47,4 +47,6 @@ lint: .venv/dev.done
 	$(PIP) download --no-deps --only-binary :all: --python-version 3.12 --platform manylinux_2_35_x86_64 \
 	  --dest .venv/isaac isaacsim-ros2==6.2.0.0
 	$(BIN)/python -m zipfile --extract .venv/isaac/*.whl .venv/isaac
+	$(PIP) install --only-binary :all: --python-version 3.12 --upgrade --no-warn-conflicts \
+	  --target .venv/isaac/python312 numpy packaging pyyaml
 	touch $@

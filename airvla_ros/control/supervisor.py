@@ -17,6 +17,7 @@ from airvla_ros.spec.robot import RobotConfig
 from airvla_ros.spec.signals import ActionChunk, Array, Command, Odometry
 
 _LONGEST_STEP = 0.1  # a late tick may not make up for more lost time than this
+_JUST_STARTED = 1.0
 
 
 class State(Enum):
@@ -225,6 +226,8 @@ class Supervisor:
         if dt < 0:
             self._station.release()
             self.refuse_chunk("the ROS clock jumped back", now)
+            if now.ros < _JUST_STARTED:  # a simulator has started again, and put the arm back
+                self._limiter.forget()
         if dt > 0 or (now is last and now.ros > 0):
             self._clock.beat(now)
         else:

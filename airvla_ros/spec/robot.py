@@ -15,11 +15,14 @@ Topic = Annotated[str, Field(pattern=r"^/?[A-Za-z_][A-Za-z0-9_]*(/[A-Za-z_][A-Za
 Deadline = Annotated[float, Field(gt=0, le=10)]
 
 
-class Camera(Document):
-    topic: Topic
+class CameraSettings(Document):
     compressed: bool = False
     reliable: bool = False
     deadline: Deadline = 0.2
+
+
+class Camera(CameraSettings):
+    topic: Topic
 
 
 class JointStates(Document):
@@ -122,6 +125,7 @@ class Remote(Document):
 class RobotConfig(Document):
     format_version: Literal[1] = 1
     cameras: dict[str, Camera] = Field(default_factory=dict)
+    other_cameras: CameraSettings = CameraSettings()  # those of the model that are not listed
     joint_states: JointStates = JointStates()
     flight: Flight
     arm: Arm
@@ -154,7 +158,7 @@ class RobotConfig(Document):
         return (*self.arm.joints, self.gripper.joint)
 
     def camera(self, name: str) -> Camera:
-        return self.cameras.get(name) or Camera(topic=f"camera/{name}/image_raw")
+        return self.cameras.get(name) or Camera(topic=f"camera/{name}/image_raw", **dict(self.other_cameras))
 
     def check_fits(self, model: Conventions) -> None:
         if surplus := [name for name in self.cameras if name not in model.cameras]:
