@@ -15,7 +15,7 @@ def command(
     namespace: str = "",
     instruction: str | None = None,
     seed: Seed = 0,
-    delay_ms: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=5000))] = 100,
+    delay_ms: Annotated[int | None, Parameter(validator=validators.Number(gte=0, lte=5000))] = None,
     precision: str | None = None,
     velocity_tolerance: float | None = None,
     yaw_rate_tolerance: float | None = None,
@@ -33,7 +33,7 @@ def command(
         namespace: Of the config's relative topics in the bag.
         instruction: In place of those in the bag.
         seed: Of the sampler's noise.
-        delay_ms: How long each inference takes on the bag's clock.
+        delay_ms: How long each inference takes on the bag's clock; by default as in the recorded flight, or 100.
         precision: The bundle's own by default.
         velocity_tolerance: m/s. Each tolerance bounds the mean difference over any one second.
         yaw_rate_tolerance: rad/s.
@@ -45,7 +45,8 @@ def command(
     from airvla_ros.evaluation.replay.run import Options, replay
 
     tolerances = Tolerances(velocity_tolerance, yaw_rate_tolerance, joint_tolerance, gripper_tolerance)
-    options = Options(model, config, namespace, instruction, seed, delay_ms / 1000, precision, tolerances)
+    delay = None if delay_ms is None else delay_ms / 1000
+    options = Options(model, config, namespace, instruction, seed, delay, precision, tolerances)
     result = replay(bag, options, against, out)
     if not json and "differences" in result:
         result["differences"] = [f"{name} {value:.3g}" for name, value in result["differences"].items()]

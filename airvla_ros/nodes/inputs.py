@@ -7,8 +7,8 @@ from sensor_msgs.msg import JointState
 from std_msgs.msg import String
 
 from airvla_ros.control.matching import Proprioception
+from airvla_ros.data.messages import seconds
 from airvla_ros.nodes import topics
-from airvla_ros.nodes.messages import seconds
 from airvla_ros.nodes.shell import RELIABLE, SENSOR, Shell
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.robot import RobotConfig

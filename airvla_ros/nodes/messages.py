@@ -11,8 +11,6 @@ from sensor_msgs.msg import Image
 from std_msgs.msg import Header
 
 import airvla_ros.msg as msg
-from airvla_ros.data.messages import seconds as seconds
-from airvla_ros.data.messages import vector as vector
 from airvla_ros.spec.signals import ActionChunk, Array, Observation
 
 

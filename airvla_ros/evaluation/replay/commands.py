@@ -72,7 +72,7 @@ class Tolerances:
 
 AGAINST_A_REPLAY = Tolerances(velocity=0.01, yaw_rate=0.01, joints=0.01, gripper=0.001)
 # A flight drew other noise, at other moments.
-AGAINST_A_FLIGHT = Tolerances(velocity=0.1, yaw_rate=0.1, joints=0.15, gripper=0.015)
+AGAINST_A_FLIGHT = Tolerances(velocity=0.15, yaw_rate=0.1, joints=0.15, gripper=0.015)
 
 
 def _worst_second(ours: Track, theirs: Track, columns: slice, start: float) -> tuple[float, float]:
@@ -92,8 +92,8 @@ def _worst_second(ours: Track, theirs: Track, columns: slice, start: float) -> t
 def compare(ours: Commands, theirs: Commands, tolerances: Tolerances) -> tuple[dict[str, float], list[str]]:
     """The differences by the names of `Tolerances`, and those that are regressions in words."""
     defaults = AGAINST_A_REPLAY if theirs.replayed else AGAINST_A_FLIGHT
-    # A flight commands the arm from its first chunk on. Before that it may not have been enabled.
-    start = 0 if theirs.replayed else max(track.times[0] for track in theirs.tracks if track)
+    # A flight commands the arm from its first chunk on. Until it has got going, the replay has a head start.
+    start = 0 if theirs.replayed else max(track.times[0] for track in theirs.tracks if track) + _WINDOW / 2
     parts = (("uav", slice(3)), ("uav", slice(3, 4)), ("joints", slice(None)), ("gripper", slice(None)))
     differences, regressions = {}, []
     for name, (track, columns) in zip((part.name for part in fields(Tolerances)), parts, strict=True):

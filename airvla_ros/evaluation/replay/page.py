@@ -20,7 +20,7 @@ h2 { margin: 2rem 0 .4rem; font-size: 1.15rem }
 th, td { text-align: left; vertical-align: top; padding: .1rem 1.2rem .1rem 0 }
 td, li, p { overflow-wrap: anywhere }
 th { color: #57606a; font-weight: 500; white-space: nowrap }
-.verdict { padding: .6rem 1rem; border-radius: 6px; background: #dafbe1 }
+.verdict { padding: .6rem 1rem; border-radius: 6px; margin-bottom: 1rem; background: #dafbe1 }
 .failed { background: #ffebe9 }
 .grid { display: grid; gap: .6rem 1rem; grid-template-columns: repeat(auto-fill, minmax(min(340px, 100%), 1fr)) }
 figure { margin: 0 }
@@ -137,7 +137,7 @@ def render(
         _section("Commands", "After all limits, by seconds from the start. Holds are shaded.", _grid(commands)),
         _section(
             "Expert weights and latency",
-            f"Inference was timed on this machine. The replay lets each take {1000 * subject['delay']:g} ms.",
+            f"Inference was timed on this machine. The replay lets each take {result['delay_ms']:.0f} ms.",
             _grid(model),
         ),
         _section("Holds", f"{unlisted} more are in the bag's /replay/status." * bool(unlisted), _table(holds)),

@@ -2,7 +2,10 @@
 
 import functools
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
+from statistics import StatisticsError, median
 from typing import Any
 
 import numpy as np
@@ -14,7 +17,7 @@ from airvla_ros.data.messages import parse, positions_of, velocity_from
 from airvla_ros.data.recording import Recording, open_recording
 from airvla_ros.evaluation.replay.commands import Commands
 from airvla_ros.evaluation.replay.feeds import Dispatcher, Feed
-from airvla_ros.evaluation.replay.trace import BAG_FOLDER, REPLAY_STATUS, STATUS
+from airvla_ros.evaluation.replay.trace import BAG_FOLDER, CHUNK, REPLAY_STATUS, STATUS
 from airvla_ros.nodes import topics
 from airvla_ros.nodes.recorded import JOINT_STATE, resolved
 from airvla_ros.spec.conventions import UAV_SIZE
@@ -63,6 +66,16 @@ def command_feeds(bag: Recording, config: RobotConfig, namespace: str, commands:
             if bag.has(topic) and (kind := bag.types[topic]) in known:
                 yield topic, functools.partial(take, name, kind, known[kind], width)
                 break
+
+
+def recorded_delay(bag: Recording, namespace: str) -> float | None:
+    """How long inference took in the recorded flight, by its first chunks."""
+    if bag.types.get(topic := resolved(topics.ACTION_CHUNK, namespace)) != CHUNK:
+        return None
+    with suppress(InputError, StatisticsError):
+        delay = median(parse(record.payload, CHUNK).inference_seconds for record in islice(bag.records([topic]), 21))
+        return float(delay) if 0 < delay < 5 else None
+    return None
 
 
 def _replayed(bag: Recording) -> Commands:

@@ -13,7 +13,7 @@ from airvla_ros.evaluation.replay.commands import Commands, Tolerances, compare
 from airvla_ros.evaluation.replay.feeds import Dispatcher, input_feeds
 from airvla_ros.evaluation.replay.page import render
 from airvla_ros.evaluation.replay.pipeline import Pipeline
-from airvla_ros.evaluation.replay.reference import command_feeds, read_commands
+from airvla_ros.evaluation.replay.reference import command_feeds, read_commands, recorded_delay
 from airvla_ros.evaluation.replay.trace import BAG_FOLDER, Trace
 from airvla_ros.evaluation.runs import new_run_folder
 from airvla_ros.nodes.recorded import RecordedInputs
@@ -25,6 +25,7 @@ from airvla_ros.transforms.prompt import clean_instruction
 
 _PAGE_FILE = "report.html"
 _HOLDS_LISTED = 100
+_DELAY = 0.1
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Options:
     namespace: str = ""
     instruction: str | None = None
     seed: int = 0
-    delay: float = 0.1  # from the start of inference to its chunk, on the bag's clock
+    delay: float | None = None  # from the start of inference to its chunk, on the bag's clock
     precision: str | None = None
     tolerances: Tolerances = field(default_factory=Tolerances)
 
@@ -50,6 +51,7 @@ def replay(path: Path, options: Options, against: Path | None = None, out: Path 
         inputs = RecordedInputs(bag, config, policy.spec.cameras, options.namespace, not instruction)
         if instruction:
             policy.check_instruction(instruction)
+        delay = (recorded_delay(bag, options.namespace) or _DELAY) if options.delay is None else options.delay
         recorded = Commands()
         feeds = list(command_feeds(bag, config, options.namespace, recorded))
         if against and (against.resolve() != path.resolve() or not feeds):
@@ -57,13 +59,13 @@ def replay(path: Path, options: Options, against: Path | None = None, out: Path 
         started = time.perf_counter()
         with bag_writer(out / BAG_FOLDER) as write:
             trace = Trace(write, config.state_fields)
-            pipeline = Pipeline(policy, config, options.seed, options.delay, trace)
+            pipeline = Pipeline(policy, config, options.seed, delay, trace)
             dispatcher = Dispatcher([*input_feeds(inputs, pipeline, config, instruction), *feeds], inputs.instruction)
             warnings = _play(bag, BagClock(config.timing.max_age), inputs.leader, dispatcher, pipeline)
             _check_flown(trace, inputs.leader, warnings)
             if against and not any(recorded.tracks):
                 raise bag.refusal("usable commands to compare with")
-    result = _summary(trace, time.perf_counter() - started) | {"warnings": warnings}
+    result = _summary(trace, time.perf_counter() - started) | {"delay_ms": 1000 * delay, "warnings": warnings}
     if against:
         result["differences"], result["regressions"] = compare(trace.commands, recorded, options.tolerances)
     with atomic(out / _PAGE_FILE) as draft:

@@ -14,6 +14,7 @@ from airvla_ros.nodes.recorded import JOINT_STATE
 from airvla_ros.spec.signals import ActionChunk, Command, Observation
 
 BAG_FOLDER = "bag"
+CHUNK = "airvla_ros/msg/ActionChunk"
 STATUS = "airvla_ros/msg/Status"
 # No controller listens under /replay, should someone play this bag beside an aircraft.
 REPLAY_STATUS = "/replay/status"
@@ -64,7 +65,7 @@ class Trace:
             self._digest.update(arrays[name].tobytes())
         self._publish(
             "/replay/action_chunk",
-            "airvla_ros/msg/ActionChunk",
+            CHUNK,
             now,
             header=self._header(chunk.stamp),
             instruction=chunk.instruction,

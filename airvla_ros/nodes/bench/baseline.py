@@ -18,7 +18,7 @@ from sensor_msgs.msg import CompressedImage, Image, JointState
 from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
 import airvla_ros.msg as msg
-from airvla_ros.data.messages import chunk_from, observation_from
+from airvla_ros.data.messages import chunk_from, observation_from, seconds
 from airvla_ros.engines.policy import Policy
 from airvla_ros.nodes import messages, topics
 from airvla_ros.spec.robot import RobotConfig
@@ -38,9 +38,9 @@ def camera(node: Node, config: RobotConfig) -> None:
 
     def receive(topic: str, message: Any) -> None:
         queues[topic].append(message)
-        stamp = messages.seconds(message.header.stamp)
+        stamp = seconds(message.header.stamp)
         matched = [
-            next((m for m in queue if abs(messages.seconds(m.header.stamp) - stamp) < _SLOP), None)
+            next((m for m in queue if abs(seconds(m.header.stamp) - stamp) < _SLOP), None)
             for queue in queues.values()
         ]
         if all(matched):

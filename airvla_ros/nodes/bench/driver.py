@@ -13,8 +13,9 @@ from rclpy.serialization import serialize_message
 from sensor_msgs.msg import CompressedImage, Image, JointState
 
 import airvla_ros.msg as msg
+from airvla_ros.data.messages import seconds
 from airvla_ros.nodes import inputs, topics
-from airvla_ros.nodes.messages import floats, header, image_message, seconds
+from airvla_ros.nodes.messages import floats, header, image_message
 from airvla_ros.nodes.shell import RELIABLE, Shell, run
 from airvla_ros.spec.files import atomic
 
