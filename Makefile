@@ -12,7 +12,7 @@ SYSTEM_PACKAGES := g++ iproute2 libegl1 libegl-mesa0 libgl1-mesa-dri libopengl0
 demo: .venv/demo.done
 	$(BIN)/airvla demo
 
-test: lint .venv/ros-launch.done
+test: lint .venv/ros-launch.done .venv/generators.done
 	test/isolated $(BIN)/python -m pytest
 
 lint: .venv/dev.done
@@ -41,6 +41,11 @@ lint: .venv/dev.done
 	$(INSTALL) '.[dev]' torch==2.13.0
 	$(PIP) install --no-deps openpi-client==0.1.2  # for tests; its pin of NumPy 1 is not needed there
 	touch $@ .venv/demo.done
+
+# The adapters' tests generate their peers' messages, with the tools that build ours.
+.venv/generators.done: .venv/system.done pyproject.toml
+	sed -n '/^requires = \[/,/^]/s/^ *"\(.*\)",$$/\1/p' pyproject.toml | $(PIP) install --requirement /dev/stdin
+	touch $@
 
 # The only wheel that holds launch and launch_ros is NVIDIA's. It is for tests, and is never redistributed.
 .venv/ros-launch.done: .venv/system.done
