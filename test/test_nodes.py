@@ -160,7 +160,7 @@ class TestOneRunningGraph:
     def test_a_qos_mismatch_is_named(self, aircraft):
         latched = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
         subscription = aircraft.probe.node.create_subscription(
-            JointState, aircraft.name("airvla/gripper_command"), print, latched
+            JointState, aircraft.name("airvla/gripper_command"), lambda _: None, latched
         )
         aircraft.until_diagnosed("/uav1/airvla/gripper_command: QoS mismatch with probe: Volatile")
         aircraft.probe.node.destroy_subscription(subscription)
