@@ -1,6 +1,7 @@
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
@@ -14,6 +15,7 @@ from airvla_ros import Policy
 from airvla_ros.engines import engine, providers
 from airvla_ros.engines.engine import relative_error
 from airvla_ros.engines.onnx_engine import OnnxEngine
+from airvla_ros.evaluation.bench_policy import Setup, bench_size
 from airvla_ros.spec.bundle import Bundle
 from airvla_ros.spec.errors import InputError
 from airvla_ros.training import export as exporting
@@ -129,3 +131,16 @@ def test_a_massive_token_neither_overflows_nor_drowns_the_others(precision, limi
     (y,) = ReferenceEvaluator(ir.to_proto(model)).run(None, {"x": x})
     for ours, expected in zip(y, x @ weight, strict=True):
         assert 1e-5 < relative_error(ours, expected) < limit
+
+
+def test_a_size_is_benched_on_random_weights_that_are_kept(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    config, setup = SMALL.model_copy(update={"horizon": 50}), Setup("torch", provider="cpu", runs=2, threads=1)
+    result = bench_size(config, setup)
+    assert result["relative_error"] < 1e-6
+    assert result["speed_up"] == pytest.approx(result["baseline_p50_ms"] / result["p50_ms"])
+    (weights,) = tmp_path.glob("airvla/bench/*/model.safetensors")
+    written = weights.stat().st_mtime_ns
+    with pytest.raises(InputError, match=r"LeRobot did not run: .*No module named 'lerobot'"):
+        bench_size(config, setup, lerobot=Path(sys.executable))
+    assert weights.stat().st_mtime_ns == written

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import shutil
 import subprocess
@@ -237,10 +238,9 @@ def test_the_reference_can_come_from_the_users_recordings(openpi, tmp_path):
     data = tmp_path / "data"
     write_document(DatasetDescription(conventions=CONVENTIONS), data / DESCRIPTION_FILE)
     images = dict.fromkeys(CONVENTIONS.cameras, np.full((6, 16, 16, 3), 77, np.uint8))
-    labels = np.zeros((6, 3, 3, 3)), np.zeros(6, bool)
-    write_episode(
-        Episode(INSTRUCTION, images, np.zeros((6, 8)), np.zeros((6, 12)), *labels), 10, data / "episode_0.hdf5"
-    )
+    unused = {field.name: np.zeros((6, 12)) for field in dataclasses.fields(Episode)}
+    episode = Episode(**unused | {"instruction": INSTRUCTION, "images": images, "state": np.zeros((6, 8))})
+    write_episode(episode, 10, data / "episode_0.hdf5")
     with pytest.raises(InputError, match="no camera 'base_0_rgb'"):
         imported(openpi, tmp_path, observations=data)
     bundle, _ = imported(openpi, tmp_path, observations=data, cameras=CONVENTIONS.cameras)

@@ -10,12 +10,15 @@ from tiny_models import NANO, SMALL, random_inputs, random_network
 from airvla_ros.engines.cuda_engine import CudaEngine, Gpu
 from airvla_ros.engines.engine import Reference, relative_error
 from airvla_ros.engines.torch_engine import TorchEngine
+from airvla_ros.evaluation import bench_policy
 from airvla_ros.evaluation.bench_kernels import bench_kernels, in_new_process
+from airvla_ros.evaluation.bench_size import Work, floors_ms
 from airvla_ros.model.flow import Sampler
 from airvla_ros.model.kernels.interpreting import interpreted_ops
 from airvla_ros.model.kernels.tuning import PLAIN, Tuner
 from airvla_ros.model.ops import FP8, Fp8Linear, KeysAndValues, Ops
 from airvla_ros.spec.errors import InputError
+from airvla_ros.spec.network import PI05
 
 needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="Triton is not installed")
 
@@ -139,3 +142,13 @@ def test_on_a_real_gpu(precision, fused):
         pytest.skip("this GPU has no FP8")
     engine, reference = engine_for(SMALL, precision, None, fused)
     assert reference.check(engine, precision) < 5e-2
+
+
+def test_the_gpu_bench_reports_each_stage_and_each_other_work(monkeypatch):
+    monkeypatch.setattr(bench_policy, "replay_ms", bench_policy._milliseconds)
+    config = SMALL.model_copy(update={"horizon": 50})
+    engine, _ = engine_for(config, "fp32", StandIn())
+    details = bench_policy._gpu_details(engine, config, Work().inputs(config), runs=1)
+    assert [line.split(":")[0] for line in details["stages"]] == ["vision", "prefix", "expert"]
+    assert details["other_work"][-1].startswith("3 views, 48 tokens, chunk of 10: ")
+    assert floors_ms(PI05, Work()) == pytest.approx({"vision": 0.82, "prefix": 4.17, "expert": 2.08}, abs=0.02)

@@ -134,6 +134,11 @@ def test_only_a_large_model_goes_to_the_gpu_unasked(bundle, monkeypatch):
     assert loading._candidates(large, None, None, None)[:2] == fastest
 
 
+def test_without_triton_the_gpu_runs_plain_torch(bundle, monkeypatch):
+    monkeypatch.setattr(loading.importlib.util, "find_spec", lambda name: name != "triton")
+    assert loading._candidates(bundle, None, None, "cuda")[0] == Choice("torch", "cuda", "bf16")
+
+
 def test_the_fastest_engine_that_passes_is_chosen_and_logged(bundle, monkeypatch, caplog):
     class Wrong:
         description = "a wrong kernel"

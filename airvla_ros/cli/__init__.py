@@ -24,6 +24,7 @@ _COMMANDS = (
 _EXTRAS = {
     "onnxruntime": "cpu",
     "rclpy": "ros",
+    "triton": "cuda",
     **dict.fromkeys(("av", "h5py", "mujoco"), "sim"),
     **dict.fromkeys(("huggingface_hub", "onnx", "onnx_ir", "onnxscript", "torch"), "train"),
 }

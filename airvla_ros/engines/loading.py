@@ -35,6 +35,10 @@ class Choice(NamedTuple):
         return f"{self.engine} ({self.provider}, {self.precision}{', fused' * self.fused})"
 
     @property
+    def modules(self) -> list[str]:
+        return ["onnxruntime"] if self.engine == "onnx" else ["torch", *["triton"] * self.fused]
+
+    @property
     def graphs(self) -> GraphPrecision:
         """TensorRT makes its own bf16 from the fp32 graphs."""
         return "fp32" if self.precision in ("bf16", "fp8") else self.precision
@@ -53,9 +57,9 @@ _RANKING = (
     Choice("onnx", "cpu", "int8"),
     Choice("onnx", "cpu", "fp32"),
     Choice("torch", "cpu", "fp32"),
-    Choice("torch", "cpu", "bf16"),
-    Choice("onnx", "cpu", "fp16"),
 )
+# No faster than fp32 as a rule, and their wider tolerance must not let in what fp32 refused.
+_ONLY_BY_NAME = (Choice("torch", "cpu", "bf16"), Choice("onnx", "cpu", "fp16"))
 
 
 def has_gpu() -> bool:
@@ -69,7 +73,7 @@ def has_gpu() -> bool:
 
 def _candidates(bundle: Bundle, engine: str | None, precision: str | None, provider: str | None) -> list[Choice]:
     asked = {"engine": (engine, EngineName), "precision": (precision, Precision), "provider": (provider, Provider)}
-    choices = list(_RANKING)
+    choices = [*_RANKING, *(_ONLY_BY_NAME if precision else ())]
     for name, (value, kind) in asked.items():
         if value is not None and value not in get_args(kind):
             raise InputError(f"the {name} '{value}' is not one of {', '.join(get_args(kind))}")
@@ -80,17 +84,15 @@ def _candidates(bundle: Bundle, engine: str | None, precision: str | None, provi
     if precision is None and bundle.manifest.precision != "int8":  # int8 is flown only by the bundle's wish
         choices = [choice for choice in choices if choice.precision != "int8"]
     on_cpu = [choice for choice in choices if choice.provider == "cpu"]
-    network = bundle.manifest.network
-    if provider is None and on_cpu and (network.weights(network.prefix) < _SMALL or not has_gpu()):
+    small = bundle.manifest.network.weights(bundle.manifest.network.prefix) < _SMALL
+    if provider is None and on_cpu and (small or not has_gpu()):
         choices = on_cpu
+    if small:  # torch would take most of the process's memory and start-up
+        choices.sort(key=lambda choice: choice.engine == "torch")
     # What is not installed or not exported is passed over, unless nothing else is left and its error is the answer.
-    installed = [choice for choice in choices if _installed("torch" if choice.engine == "torch" else "onnxruntime")]
+    installed = [choice for choice in choices if all(map(importlib.util.find_spec, choice.modules))]
     ready = [choice for choice in installed if choice.engine == "torch" or bundle.has(graph_files(choice.graphs)[0])]
-    return ready or (installed or choices)[-1 if precision else 0 :][:1]
-
-
-def _installed(module: str) -> bool:
-    return importlib.util.find_spec(module) is not None
+    return ready or (installed or choices)[:1]
 
 
 def _start(bundle: Bundle, choice: Choice, reference: Reference, threads: int) -> Engine:

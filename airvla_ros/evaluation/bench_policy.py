@@ -112,7 +112,7 @@ def _sized_bundle(config: NetworkConfig, setup: Setup, gpu: bool, threads: int) 
 
 
 def _gpu_details(engine: CudaEngine, config: NetworkConfig, inputs: Inputs, runs: int) -> dict[str, Any]:
-    details: dict[str, Any] = {"gpu_memory_gb": torch.cuda.memory_reserved() / 1e9}
+    details: dict[str, Any] = {"gpu_reserved_gb": torch.cuda.memory_reserved() / 1e9}
     sampler, given, floors = engine.sampler, engine.arguments(inputs), floors_ms(config, Work())
     images, tokens, state, noise, guide, pull, valid, _ = given.values()
     prefix = sampler.read(seen := sampler.see(images, tokens, state, valid), tokens, valid)

@@ -41,7 +41,7 @@ class Rotation(NamedTuple):
 
     @classmethod
     def at(cls, positions: Tensor, head_width: int) -> "Rotation":
-        frequencies = 10000 ** (-torch.arange(0, head_width, 2, device=positions.device) / head_width)
+        frequencies = torch.pow(10000, -torch.arange(0, head_width, 2, device=positions.device) / head_width)
         angles = positions[..., None, None] * frequencies
         cos, sin = angles.cos(), angles.sin()
         return cls(torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1))

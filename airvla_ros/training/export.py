@@ -1,5 +1,6 @@
 """Add checked ONNX graphs to a bundle."""
 
+import gc
 import os
 import tempfile
 from dataclasses import replace
@@ -31,6 +32,7 @@ def export(bundle: Bundle, precision: GraphPrecision, threads: int = 0) -> float
     reference = Reference.load(bundle.file(REFERENCE_FILE))
     with tempfile.TemporaryDirectory(prefix=".export", dir=bundle.folder) as scratch:
         _write_graphs(bundle, precision, Path(scratch))
+        gc.collect()  # the traces hold the weights in cycles, and the check needs the memory
         prefix, step = (Path(scratch, name) for name in graph_files(precision))
         error = reference.check(OnnxEngine(prefix, step, bundle.manifest, precision, threads=threads), precision)
         names = sorted(os.listdir(scratch))

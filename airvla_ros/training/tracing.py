@@ -24,6 +24,7 @@ class _PrefixGraph(nn.Module):
         self.sampler = sampler
 
     def forward(self, images: Tensor, tokens: Tensor, state: Tensor, valid: Tensor) -> tuple[Tensor | None, ...]:
+        images = images.float()  # TensorRT can do nothing with uint8 but cast it
         prefix = self.sampler.read(self.sampler.see(images, tokens, state, valid), tokens, valid)
         cache = (part for layer in prefix.cache for part in layer)
         return prefix.pooled, *prefix.action_rotation, prefix.action_bias, *cache
