@@ -27,10 +27,10 @@ class SplitterNode(Shell):
         super().__init__("splitter")
         config = inputs.config_parameter(self)
         flight = flight_adapter(self, config.flight)
-        self._supervisor = supervisor = Supervisor(
-            config, flight.odometry_name, ("camera", "action"), flight.mode_watch
-        )
         dry_run = self.parameter("dry_run", False, "Do everything but command the controllers.")
+        # A dry run sends nothing, so the pilot can never hand over to it.
+        mode = None if dry_run else flight.mode_watch
+        self._supervisor = supervisor = Supervisor(config, flight.odometry_name, ("camera", "action"), mode)
         self._controllers = None if dry_run else Controllers(self, config, flight)
         self._starts_enabled = self.parameter("enabled", False, "Start enabled. For simulation only.")
         supervisor.set_instruction(inputs.instruction_parameter(self), self.now())
@@ -46,7 +46,8 @@ class SplitterNode(Shell):
         self.create_subscription(msg.Heartbeat, topics.HEARTBEAT, self._on_heartbeat, RELIABLE)
         inputs.subscribe_joints(self, config, supervisor.body)
         flight.subscribe_odometry(lambda stamp, odometry: supervisor.add_odometry(stamp, odometry, self.now()))
-        flight.subscribe_mode(lambda problem: supervisor.set_mode(problem, self.now()))
+        if mode:
+            flight.subscribe_mode(lambda problem: supervisor.set_mode(problem, self.now()))
         self.every(self._period, self._on_timer)
         publish_diagnostics(self, supervisor.watches, self._summary)
 
