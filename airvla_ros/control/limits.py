@@ -11,11 +11,16 @@ from airvla_ros.transforms.frames import rotate_about_z
 
 RESPONSE_TIME = 0.5  # allowed for old odometry and for the aircraft to follow a command
 FENCE_MARGIN = 0.1  # inside the fence, where drift is pushed back
+_SWERVE = 0.01  # of that margin, which a turn may use
 
 
 def _shortened(vector: Array, length: float) -> Array:
     norm = math.hypot(*vector)
     return vector if norm <= length else vector * (length / norm)
+
+
+def _clamped(value: float, bound: float) -> float:
+    return min(max(value, -bound), bound)
 
 
 def stopping_distance(speed: float, config: RobotConfig) -> float:
@@ -47,28 +52,34 @@ class Limiter:
 
     def fly(self, wanted: Array, odometry: Odometry | None, dt: float) -> None:
         limits = self._config.limits
-        velocity = np.append(
-            _shortened(wanted[:2], limits.speed), np.clip(wanted[2], -limits.climb_speed, limits.climb_speed)
+        target = np.array(
+            [
+                *_shortened(wanted[:2], limits.speed),
+                _clamped(wanted[2], limits.climb_speed),
+                _clamped(wanted[3], limits.yaw_rate),
+            ]
         )
         if odometry and self._config.fence:
-            velocity = self._fenced(velocity, odometry, self._config.fence)
-            velocity[:2] = _shortened(velocity[:2], limits.speed)
-        turn = np.clip(wanted[3], -limits.yaw_rate, limits.yaw_rate) - self.uav[3]
-        self.uav = self.uav + np.append(
-            _shortened(velocity - self.uav[:3], limits.acceleration * dt),
-            np.clip(turn, -limits.yaw_acceleration * dt, limits.yaw_acceleration * dt),
+            target = self._fenced(target, odometry, self._config.fence)
+        change = target - self.uav
+        self.uav = self.uav + np.array(
+            [*_shortened(change[:3], limits.acceleration * dt), _clamped(change[3], limits.yaw_acceleration * dt)]
         )
 
-    def _fenced(self, velocity: Array, odometry: Odometry, fence: Fence) -> Array:
+    def _fenced(self, uav: Array, odometry: Odometry, fence: Fence) -> Array:
+        limits, timeout = self._config.limits, self._config.flight.command_timeout
         room = np.array([odometry.position - fence.min, fence.max - odometry.position]) - FENCE_MARGIN
         # The inverse of stopping_distance, carried on through the margin as a push back.
-        time, acceleration = self._config.flight.command_timeout + RESPONSE_TIME, self._config.limits.acceleration
-        allowed = (np.sqrt(time**2 + 4 * room.clip(min=0) / acceleration) - time) * acceleration / 2
-        allowed += np.maximum(room.clip(max=0), -self._config.limits.climb_speed)
-        if outside(fence, odometry.position):  # its frame may be wrong, so never fly toward it unasked
-            allowed = allowed.clip(min=0)
-        world = np.clip(rotate_about_z(velocity, odometry.yaw), -allowed[0], allowed[1])
-        return rotate_about_z(world, -odometry.yaw)
+        time = timeout + RESPONSE_TIME
+        allowed = (np.sqrt(time**2 + 4 * np.maximum(room, 0) / limits.acceleration) - time) * limits.acceleration / 2
+        if not outside(fence, odometry.position):  # where its frame may be wrong, never fly toward it unasked
+            allowed += np.maximum(np.minimum(room, 0), -limits.climb_speed)
+        world = np.minimum(np.maximum(rotate_about_z(uav[:3], odometry.yaw), -allowed[0]), allowed[1])
+        world[:2] = _shortened(world[:2], limits.speed)
+        # A last command that turns also curves the path, and the curve must fit in the room that is left.
+        left = max((room - timeout * np.array([-world, world]))[:, :2].min(), 0) + _SWERVE
+        swerve = math.hypot(*world[:2]) * timeout**2 / 2
+        return np.array([*rotate_about_z(world, -odometry.yaw), _clamped(uav[3], left / max(swerve, 1e-9))])
 
     def reach(self, wanted: Array, measured: Array, dt: float) -> None:
         last = measured.clip(self._low, self._high) if self.joints is None else self.joints

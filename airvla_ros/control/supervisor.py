@@ -49,7 +49,7 @@ class Supervisor:
         self._mode, self._mode_problem = mode, ""
         self._instruction = ""
         self._last_tick: Instant | None = None
-        self._void_until = -math.inf
+        self._void_until = self._stepped_at = -math.inf
         self._chunk_problem = ""
         self._held_since = 0.0
 
@@ -220,7 +220,7 @@ class Supervisor:
         self._playback.chunk, self._void_until, self._chunk_problem = None, now.ros, ""
 
     def _elapsed(self, now: Instant) -> float:
-        """Time for the limits: that of the ROS clock, unless it has stalled or jumped."""
+        """Time for the limits: the lesser of what the two clocks give, or the steady one's if the ROS clock stalls."""
         last, self._last_tick = self._last_tick or now, now
         dt = now.ros - last.ros
         if dt < 0:
@@ -232,9 +232,10 @@ class Supervisor:
             self._clock.beat(now)
         else:
             self._clock.complain("stands still; with use_sim_time, is /clock published?")
-        stalled = dt < 0 or (dt == 0 and self._clock.problem(now))
-        steady_dt = now.steady - last.steady
-        return min(steady_dt if stalled or dt > steady_dt + 1 else dt, _LONGEST_STEP)
+        if dt == 0 and not self._clock.problem(now):  # between two messages on /clock
+            return 0
+        steady_dt, self._stepped_at = now.steady - self._stepped_at, now.steady
+        return min(dt if dt > 0 else now.steady - last.steady, steady_dt, _LONGEST_STEP)
 
     def _odometry(self, now: Instant) -> Odometry | None:
         stream = self.body.odometry
