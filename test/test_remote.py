@@ -69,7 +69,7 @@ def test_a_remote_model_gives_the_local_ones_chunks_guided_too(tmp_path):
     units = {"uav_frame": "world", "uav_action": "displacement", "yaw_unit": "deg"}
     local = Policy.load(nano_with(tmp_path / "model", **units))
     with serving(local) as address:
-        remote, previous = RemotePolicy(address), None
+        remote, previous = Policy.load(address), None
         for seed in range(2):
             options = {"odometry": Odometry(np.zeros(3), 1), "previous": previous, "stamp": 50 + seed / 4, "delay": 0.2}
             previous, chunk = (ask(policy, seed=seed, **options) for policy in (local, remote))

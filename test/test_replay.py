@@ -4,6 +4,7 @@ import itertools
 import json
 import subprocess
 import sys
+import tracemalloc
 from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
@@ -113,6 +114,23 @@ def test_a_short_fault_in_a_long_run_is_a_regression_and_so_is_a_shorter_run():
     assert "yaw_rate is off" in compare(series(9000, 0.2), series(9000), Tolerances())[1][0]
     assert not compare(series(9000, 0.2), series(9000), Tolerances(yaw_rate=0.05))[1]
     assert "lasts" in compare(series(4000), series(9000), Tolerances())[1][0]
+
+
+def test_inference_takes_as_long_as_it_did_in_the_recorded_flight(run, first):
+    chunks = messages_of(first["bag"], "/replay/action_chunk")
+    flown = [(time, "/airvla/action_chunk", replace(chunk, inference_seconds=0.5)) for time, chunk in chunks]
+    assert run([*hover(), *flown])["chunks"] == 4
+    assert run([*hover(), *flown], delay=0.1)["actions_sha256"] == first["actions_sha256"]
+
+
+def test_memory_does_not_grow_with_the_bag(run, tmp_path):
+    bag = write_bag(tmp_path / "large", hover(2.4, size=(640, 480)))  # 200 MB
+    tracemalloc.start()
+    try:
+        run(bag)
+        assert tracemalloc.get_traced_memory()[1] < 120e6
+    finally:
+        tracemalloc.stop()
 
 
 def test_stamps_on_another_clock_than_the_log(run):

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 from airvla_ros.control.watch import CLOCK_SLACK, Instant
 from airvla_ros.data.messages import header_stamp
-from airvla_ros.data.recording import Recording
+from airvla_ros.data.recording import Recording, read_ahead
 from airvla_ros.data.storage.part import Record
 
 LONGEST_GAP = 10.0  # a longer silence, or a step of the recorder's clock, is cut to this
@@ -35,5 +35,5 @@ class BagClock:
 
     def run(self, bag: Recording, leader: str, topics: Collection[str]) -> Iterator[tuple[Instant | None, Record]]:
         """`leader` is the topic whose stamps count."""
-        for record in bag.records({leader, *topics}):
+        for record in read_ahead(bag.records({leader, *topics})):
             yield self.read(record.time / 1e9, header_stamp(record.payload) if record.topic == leader else 0), record

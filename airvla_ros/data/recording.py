@@ -6,7 +6,9 @@ import sqlite3
 import tempfile
 from collections import Counter
 from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 
 import zstandard
@@ -20,6 +22,7 @@ from airvla_ros.spec.progress import progress
 _PART_NAME = re.compile(r"([^.].*?)(?:_(\d+))?\.(?:db3|mcap)(\.zstd)?", re.DOTALL)
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"  # no CDR message starts so
 _TOPICS_LISTED = 40
+_BATCH_RECORDS, _BATCH_BYTES = 100, 16 << 20
 
 
 def part_files(path: Path) -> list[Path]:
@@ -113,6 +116,24 @@ class Recording:
                     with suppress(*DAMAGE):  # it then fails as the malformed message that it is
                         record = record._replace(payload=zstandard.decompress(record.payload, MAX_RECORD_BYTES))
                 yield record
+
+
+def read_ahead(records: Iterator[Record]) -> Iterator[Record]:
+    """Read the next batch on a thread while this one is used, so that the disk and the model work at once."""
+
+    def batch() -> list[Record]:
+        taken, size = [], 0
+        for record in islice(records, _BATCH_RECORDS):
+            taken.append(record)
+            if (size := size + len(record.payload)) > _BATCH_BYTES:
+                break
+        return taken
+
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(batch)
+        while taken := coming.result():
+            coming = reader.submit(batch)
+            yield from taken
 
 
 @contextmanager

@@ -13,7 +13,7 @@ class SqlitePart(Part):
 
     def _connect(self) -> "closing[sqlite3.Connection]":
         # Immutable: no lock, journal or shared-memory file is made beside it.
-        database = sqlite3.connect(f"{self.path.absolute().as_uri()}?immutable=1", uri=True)
+        database = sqlite3.connect(f"{self.path.absolute().as_uri()}?immutable=1", uri=True, check_same_thread=False)
         database.execute("PRAGMA writable_schema = ON")  # else a file shorter than its header says is refused whole
         return closing(database)
 
