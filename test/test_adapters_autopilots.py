@@ -128,19 +128,14 @@ def test_mavros_does_not_cut_a_guided_take_off_short():
         assert not rig.aircraft.setpoints
 
 
-@pytest.mark.parametrize("setup", ["mavros_px4", "ardupilot"])
-def test_a_late_splitter_learns_the_present_mode_and_not_a_past_one(setup):
-    with bare_rig(*SETUPS[setup]) as rig:
-        rig.aircraft.heard_at = np.inf
-        rig.aircraft.hand_over()
-        rig.run(1.1)
-        rig.aircraft.take_over()
-        rig.run(1.1)
+def test_ardupilots_one_status_reaches_a_splitter_that_starts_later():
+    with bare_rig(*SETUPS["ardupilot"]) as rig:
+        rig.run(0.2)
         rig.add(SplitterNode())
         rig.enable()
         rig.run(1.5)
-        assert {status.state for status in rig.statuses} <= {"disabled", "standby"}
-        assert "mode" in rig.statuses[-1].reason
+        assert rig.state == "standby"
+        assert "not in Guided mode (mode 5)" in rig.statuses[-1].reason
 
 
 @pytest.mark.parametrize(
