@@ -8,6 +8,7 @@ from unittest import mock
 import numpy as np
 import rclpy
 from diagnostic_msgs.msg import DiagnosticArray
+from rclpy.action import ActionClient, ActionServer
 from rclpy.executors import SingleThreadedExecutor, TimeoutException
 from std_srvs.srv import SetBool
 
@@ -33,6 +34,15 @@ def edited(name, folder, **sections):
     path = folder / "config.yaml"
     path.write_text(json.dumps(tree | {key: tree.get(key, {}) | value for key, value in sections.items()}))
     return str(path)
+
+
+def _destroy(node):
+    """`destroy_node` leaves action servers and clients alive, and the next test would discover them."""
+    for waitable in list(node.waitables):
+        if isinstance(waitable, ActionClient | ActionServer):
+            waitable.destroy()
+    node.destroy_node()
+    vars(node).pop("_state_machine")  # or it keeps the DDS participant until the next garbage collection
 
 
 @dataclass
@@ -76,13 +86,13 @@ class Rig:
         self.timers = [timer for timer in self.timers if timer.node is not node]
         self.nodes.remove(node)
         self._executor.remove_node(node)
-        node.destroy_node()
+        _destroy(node)
 
     def close(self):
         self._executor.shutdown()
         for node in reversed(self.nodes):
             node.wind_down()
-            node.destroy_node()
+            _destroy(node)
 
     def _deliver(self):
         """Within one process, DDS has queued a message by the time that `publish` returns."""
