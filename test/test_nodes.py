@@ -27,7 +27,9 @@ from stand_in import INSTRUCTION, onboard, standing_in
 from std_msgs.msg import Float64MultiArray
 
 from airvla_ros.data.messages import raw_image
+from airvla_ros.nodes.graph import Graph, flight_nodes
 from airvla_ros.nodes.messages import chunk_message
+from airvla_ros.nodes.processes import Processes
 from airvla_ros.sim.scene import CONVENTIONS
 from airvla_ros.spec.files import read_tree
 from airvla_ros.spec.resources import share_folder
@@ -35,6 +37,13 @@ from airvla_ros.spec.resources import share_folder
 
 def fault_bags(home):
     return sorted(home.glob("airvla_faults/*/fault_*"))
+
+
+def start_goal(aircraft, **fields):
+    client, feedback = ActionClient(aircraft.probe.node, Execute, aircraft.name("airvla/execute")), []
+    aircraft.probe.until(client.server_is_ready)
+    aircraft.probe.spin(0.2)  # the reply's channel may connect just after the request's
+    return aircraft.probe.result(client.send_goal_async(Execute.Goal(**fields), feedback.append)), feedback
 
 
 class TestOneRunningGraph:
@@ -116,21 +125,17 @@ class TestOneRunningGraph:
             aircraft.probe.node.destroy_timer(timer)
         assert np.isfinite([message.twist.linear.x for message in aircraft.velocities]).all()
 
-    def start_goal(self, aircraft, **fields):
-        client, feedback = ActionClient(aircraft.probe.node, Execute, aircraft.name("airvla/execute")), []
-        aircraft.probe.until(client.server_is_ready)
-        aircraft.probe.spin(0.2)  # the reply's channel may connect just after the request's
-        return aircraft.probe.result(client.send_goal_async(Execute.Goal(**fields), feedback.append)), feedback
-
     def test_a_goal_enables_flies_and_ends_at_its_time_limit(self, aircraft):
-        goal, feedback = self.start_goal(aircraft, instruction="move the blue ball to the box", time_limit=1.5)
+        aircraft.fly()  # so that all nodes are up
+        aircraft.enable(False)
+        goal, feedback = start_goal(aircraft, instruction="move the blue ball to the box", time_limit=1.5)
         assert "time limit" in aircraft.probe.result(goal.get_result_async()).result.message
         assert "flying" in {message.feedback.state for message in feedback}
         aircraft.until_state("holding", "no instruction")
 
     def test_a_goal_can_be_replaced_and_cancelled(self, aircraft):
-        first, _ = self.start_goal(aircraft, instruction="move the blue ball to the box")
-        second, _ = self.start_goal(aircraft, instruction=INSTRUCTION)
+        first, _ = start_goal(aircraft, instruction="move the blue ball to the box")
+        second, _ = start_goal(aircraft, instruction=INSTRUCTION)
         assert aircraft.probe.result(first.get_result_async()).status == GoalStatus.STATUS_ABORTED
         aircraft.until_state("flying")
         second.cancel_goal_async()
@@ -138,7 +143,7 @@ class TestOneRunningGraph:
         aircraft.until_state("holding", "no instruction")
 
     def test_an_empty_goal_is_rejected(self, aircraft):
-        assert not self.start_goal(aircraft, instruction=" ")[0].accepted
+        assert not start_goal(aircraft, instruction=" ")[0].accepted
 
     def test_a_deactivated_splitter_cannot_be_enabled(self, aircraft):
         def change(transition):
@@ -187,6 +192,14 @@ def test_a_dead_node_means_hold_and_each_fault_leaves_a_bag(tmp_path):
         saved = len(fault_bags(tmp_path))
         aircraft.processes["airvla_splitter"].kill()
         aircraft.probe.until(lambda: len(fault_bags(tmp_path)) > saved)
+
+
+def test_a_goal_reaches_a_camera_node_that_starts_after_it():
+    camera, *others = flight_nodes("nano", "generic", "cpu", {}, {})
+    with standing_in("uav6") as aircraft, Processes(Graph(others, "uav6")):
+        start_goal(aircraft, instruction=INSTRUCTION)
+        with Processes(Graph([camera], "uav6")):
+            aircraft.until_state("flying")
 
 
 def test_a_splitter_that_is_told_to_stop_brakes_first(tmp_path):

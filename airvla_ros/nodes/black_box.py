@@ -38,7 +38,7 @@ class BlackBoxNode(Shell):
         self._messages: deque[tuple[Instant, str, type, bytes]] = deque()
         self._bytes = 0
         self._observed_at = -math.inf
-        self._leave_at = math.inf
+        self._leave_at = self._silent_since = math.inf
         self._splitter = Watch("the splitter", 0.5)
         self._status = msg.Status(state="disabled")
         self._due: tuple[float, str] | None = None
@@ -74,7 +74,12 @@ class BlackBoxNode(Shell):
             self._save()
 
     def _notice_silence(self, now: Instant) -> None:
-        if self._status.state not in ("disabled", "stopping") and (problem := self._splitter.problem(now)):
+        if self._status.state in ("disabled", "stopping") or not (problem := self._splitter.problem(now)):
+            self._silent_since = math.inf
+            return
+        # If it was this node that stalled, the splitter's messages are waiting. Give them time to be read.
+        self._silent_since = min(self._silent_since, now.steady)
+        if now.steady - self._silent_since > 0.2:
             self._status = msg.Status(state="disabled")
             self._due = self._due or (now.steady, problem)
 
@@ -92,14 +97,13 @@ class BlackBoxNode(Shell):
             self.get_logger().error(f"could not save {path}: {error}")
         else:
             self.get_logger().warning(f"saved the flight before '{reason}' as {path}")
-        self._splitter.beat(self.now())  # its messages waited while the bag was written
 
     def wind_down(self) -> bool:
         """The splitter's death also ends the graph, so stay until it is known whether it stopped or died."""
         self._notice_silence(self.now())
         if self._due:
             self._save()
-        self._leave_at = min(self._leave_at, self.now().steady + _SECONDS_AFTER)
+        self._leave_at = min(self._leave_at, self.now().steady + 2 * _SECONDS_AFTER)
         return self._status.state in ("disabled", "stopping") or self.now().steady > self._leave_at
 
 

@@ -18,6 +18,7 @@ from airvla_ros.spec.errors import InputError
 from airvla_ros.transforms.prompt import clean_instruction
 
 _FEEDBACK_PERIOD = 0.1
+_REPEAT_PERIOD = 0.5
 
 
 @dataclass
@@ -36,6 +37,7 @@ class ExecuteServer:
     def __init__(self, node: Shell, supervisor: Supervisor) -> None:
         self._node, self._supervisor = node, supervisor
         self._goal: _Goal | None = None
+        self._announced_at = -math.inf
         self._echoes: deque[str] = deque()
         self._instructions = node.create_publisher(String, topics.INSTRUCTION, RELIABLE)
         inputs.subscribe_instruction(node, self._on_instruction)
@@ -73,6 +75,7 @@ class ExecuteServer:
 
     def _announce(self, instruction: str, now: Instant) -> None:
         self._supervisor.set_instruction(instruction, now)
+        self._announced_at = now.steady
         self._echoes.append(instruction)
         self._instructions.publish(String(data=instruction))
 
@@ -105,6 +108,8 @@ class ExecuteServer:
             goal.handle.publish_feedback(Execute.Feedback(state=state.value, reason=reason, elapsed=goal.elapsed))
         if self._goal is None:
             self._announce("", now)
+        elif state is not State.FLYING and now.steady - self._announced_at >= _REPEAT_PERIOD:
+            self._announce(goal.instruction, now)  # the camera node may have started since
 
     def _finish(self, ending: str, message: str) -> None:
         if self._goal:

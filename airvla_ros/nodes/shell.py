@@ -30,6 +30,7 @@ RELIABLE = QoSProfile(depth=10)
 NEWEST = QoSProfile(depth=1)
 
 HEARTBEAT_PERIOD = 0.04
+_STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 
 T = TypeVar("T", str, int, bool)
 
@@ -87,7 +88,7 @@ class Shell(LifecycleNode):
 
 def run(make_node: Callable[[], Shell]) -> None:
     stop = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in _STOP_SIGNALS:
         signal.signal(number, lambda *_: stop.set())
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     try:
@@ -101,6 +102,8 @@ def run(make_node: Callable[[], Shell]) -> None:
     gc.freeze()  # a full collection of the start-up's objects would stall a tick
     while not ((stop.is_set() or node.finished) and node.wind_down()):
         executor.spin_once(timeout_sec=0.1)
+    for number in _STOP_SIGNALS:  # launch repeats a terminal's Ctrl-C, which would spoil the exit code
+        signal.signal(number, signal.SIG_IGN)
     executor.shutdown()
     node.destroy_node()
     rclpy.shutdown()
