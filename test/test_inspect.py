@@ -1,6 +1,7 @@
 """`airvla inspect`."""
 
 import json
+from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
@@ -43,7 +44,8 @@ def test_a_bag_as_json_and_as_text(tmp_path, capsys):
 def test_a_dataset_with_its_bad_episodes_named(tmp_path):
     write_document(DatasetDescription(conventions=CONVENTIONS), tmp_path / DESCRIPTION_FILE)
     for number, (task, value) in enumerate([("fetch", 0), ("drop", np.nan)]):
-        episode = Episode(task, {}, np.zeros((4, 8)), np.full((4, 12), value), np.zeros((4, 1)), np.zeros(4, bool))
+        labels = np.zeros((len(fields(Episode)) - 4, 4))
+        episode = Episode(task, {}, np.zeros((4, 8)), np.full((4, 12), value), *labels)
         write_episode(episode, 10, tmp_path / f"episode_{number}.hdf5")
     (tmp_path / "episode_2.hdf5").write_text("not HDF5")
     result = inspect(tmp_path)
