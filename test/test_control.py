@@ -44,9 +44,14 @@ def test_chunks_play_by_time_and_join_without_a_jump():
 
 
 def test_guidance_never_invents_steps_past_the_old_chunk():
-    rows, pull = overlap(chunk(10, joints=0.9, steps=3), 10 + np.arange(10) * 0.1001, delay=0.5)
+    rows, pull = overlap(chunk(10, joints=0.9, steps=2), 10 + np.arange(10) * 0.1001, delay=0.25)
     assert (rows[:, 4:-1] == 0.9).all()
-    assert pull.tolist() == [1, 1, 1] + [0] * 7
+    assert pull.tolist() == [1, 1] + [0] * 8
+
+
+@pytest.mark.parametrize(("delay", "start"), [(0, [0.5, 0, 0, 0]), (0.2, [1, 1, 0.5, 0]), (0.3, [0] * 4)])
+def test_guidance_fixes_the_steps_flown_meanwhile_unless_they_are_many(delay, start):
+    assert overlap(chunk(10), 10.1 + np.arange(10) / 10, delay)[1] == pytest.approx(start + [0] * 6)
 
 
 def test_a_late_first_chunk_does_not_make_the_arm_lunge():

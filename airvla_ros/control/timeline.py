@@ -4,6 +4,8 @@ import numpy as np
 
 from airvla_ros.spec.signals import ActionChunk, Array
 
+_LONGEST_GUIDED = 0.25  # of a chunk
+
 
 def rows_at(chunk: ActionChunk, times: Array) -> Array:
     """UAV, joint and gripper values side by side, interpolated between steps. The ends are held."""
@@ -21,7 +23,8 @@ def end_of(chunk: ActionChunk) -> float:
 def overlap(previous: ActionChunk, times: Array, delay: float) -> tuple[Array, Array]:
     """What the previous chunk does at a new chunk's times, and how firmly (0 to 1) the new one should agree.
 
-    Steps that will be flown before the new chunk arrives are fixed. The pull then fades over as long again.
+    Steps that will be flown before the new chunk arrives are fixed. The pull then fades within a step.
+    Fixing much more makes a policy carry on with its old plan instead of correcting it, so a long delay gets no pull.
     """
-    pull = np.clip(2 - (times - times[0]) / max(delay, 1e-6), 0, 1) * (times < end_of(previous))
-    return rows_at(previous, times), pull
+    pull = np.clip((times[0] + delay - times) / previous.step + 0.5, 0, 1) * (times < end_of(previous))
+    return rows_at(previous, times), pull * (delay <= _LONGEST_GUIDED * len(times) * previous.step)
