@@ -162,6 +162,7 @@ def test_a_small_reported_reset_moves_the_anchor():
     start = aircraft.position
     aircraft.estimate_offset, aircraft.resets = np.array([0.08, 0, 0]), 1
     assert math.dist(aircraft.run(5).position, start) < 0.01
+    assert aircraft.supervisor.reason == "the estimator was reset"
 
 
 def test_the_pilot_takes_over_for_good():
@@ -170,6 +171,14 @@ def test_the_pilot_takes_over_for_good():
     aircraft.run(0.1).mode_problem = ""
     assert is_silent(aircraft.run(1).commands[before:])
     assert aircraft.supervisor.reason == "not in offboard"
+
+
+def test_a_silent_autopilot_is_braked_and_then_left_alone():
+    aircraft = Aircraft().take_off()
+    aircraft.silent = {"mode"}
+    flown = [command.uav for command in aircraft.run(2).commands if command.uav is not None]
+    assert not flown[-1].any()
+    assert (aircraft.last, aircraft.supervisor.reason) == (Command(), "mode: has gone silent")
 
 
 def test_standby_waits_for_the_pilot():
@@ -198,6 +207,7 @@ def test_a_new_instruction_or_a_cancel_voids_the_old_chunks(instruction):
     aircraft.supervisor.set_instruction(instruction, aircraft.now)
     assert aircraft.run(TICK).last.uav[0] < 0.3
     assert not aircraft.run(0.5).last.uav.any()
+    assert ("not in force" if instruction else "no instruction") in aircraft.supervisor.reason
 
 
 def test_a_chunk_from_before_a_cancel_stays_void_when_the_instruction_returns():

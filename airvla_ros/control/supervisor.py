@@ -91,7 +91,7 @@ class Supervisor:
         self._mode.beat(now)
         self._mode_problem = problem
         if problem and self.state not in (State.DISABLED, State.STANDBY):
-            self._give_way(problem, now)
+            self._give_way(problem, now, State.DISABLED)
 
     def add_heartbeat(self, node: str, problem: str, now: Instant) -> None:
         if node in self._peers:
@@ -106,12 +106,10 @@ class Supervisor:
         leapt = jumped(before[1], odometry, abs(stamp - before[0]))
         if leapt or odometry.resets != before[1].resets:
             self._station.release()
-            self._void(now)
+            self.refuse_chunk("the estimator was reset", now)
             if leapt and self.state in (State.FLYING, State.HOLDING):  # the fence has moved with the estimate
                 self.fault = "the odometry jumped"
                 self._enter(State.HALTED, self.fault)
-            elif self.state is State.FLYING:
-                self._enter(State.HOLDING, "the estimator was reset")
 
     def add_chunk(self, chunk: ActionChunk, now: Instant) -> None:
         if self.state not in (State.HOLDING, State.FLYING):
@@ -125,7 +123,9 @@ class Supervisor:
             return
         if chunk.stamp <= max(self._void_until, self.chunk.stamp if self.chunk else -math.inf):
             return
-        if chunk.instruction != self._instruction or not self._instruction:
+        if not self._instruction:
+            return
+        if chunk.instruction != self._instruction:
             self._chunk_problem = "the chunk is for an instruction that is not in force"
         elif end_of(chunk) <= now.ros:
             self._chunk_problem = "the chunk was stale when it arrived"
@@ -148,10 +148,12 @@ class Supervisor:
                 self.reason = mode_problem
                 return Command()
             self._enter(State.HOLDING, "enabled")
+        if mode_problem and self.state is not State.STOPPING:  # the pilot may have taken over unheard
+            self._give_way(mode_problem, now, State.STOPPING)
         if self.state is State.STOPPING and not self._limiter.uav.any():
             self._enter(State.DISABLED, self.reason)
             return Command()
-        row = self._choose_row(mode_problem or self.problem(now), now)
+        row = self._choose_row(self.problem(now), now)
         return self._hold(now, dt) if row is None else self._follow(row, now, dt)
 
     def problem(self, now: Instant) -> str:
@@ -204,10 +206,10 @@ class Supervisor:
         # Without odometry, brake and fall silent: the autopilot holds better than a zero velocity does.
         return Command(limiter.uav if odometry or was_moving else None, limiter.joints, limiter.gripper)
 
-    def _give_way(self, reason: str, now: Instant) -> None:
+    def _give_way(self, reason: str, now: Instant, state: State) -> None:
         self._void(now)
         self.fault = reason if self.state is State.FLYING else self.fault
-        self._enter(State.DISABLED, reason)
+        self._enter(state, reason)
 
     def _enter(self, state: State, reason: str) -> None:
         if state is State.DISABLED:

@@ -3,7 +3,6 @@
 Reliable subscriptions, approximate-time matching, full-size images passed on, and commands published on arrival.
 """
 
-import contextlib
 import functools
 import time
 from collections import deque
@@ -12,8 +11,8 @@ from typing import Any
 import rclpy
 from geometry_msgs.msg import TwistStamped
 from nav_msgs.msg import Odometry
-from rclpy.executors import ExternalShutdownException
 from rclpy.node import Node
+from rclpy.signals import SignalHandlerOptions
 from sensor_msgs.msg import CompressedImage, Image, JointState
 from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
@@ -40,8 +39,7 @@ def camera(node: Node, config: RobotConfig) -> None:
         queues[topic].append(message)
         stamp = seconds(message.header.stamp)
         matched = [
-            next((m for m in queue if abs(seconds(m.header.stamp) - stamp) < _SLOP), None)
-            for queue in queues.values()
+            next((m for m in queue if abs(seconds(m.header.stamp) - stamp) < _SLOP), None) for queue in queues.values()
         ]
         if all(matched):
             *frames, joints, _ = matched
@@ -98,9 +96,8 @@ def splitter(node: Node, config: RobotConfig) -> None:
 
 
 if __name__ == "__main__":
-    rclpy.init()
+    rclpy.init(signal_handler_options=SignalHandlerOptions.NO)  # a signal simply ends it
     plain = Node("baseline")
     role = {"camera": camera, "action": action, "splitter": splitter}[plain.declare_parameter("role", "").value]
     role(plain, RobotConfig.load(plain.declare_parameter("config", "").value))
-    with contextlib.suppress(ExternalShutdownException, KeyboardInterrupt):
-        rclpy.spin(plain)
+    rclpy.spin(plain)
