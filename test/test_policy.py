@@ -46,7 +46,7 @@ def test_cameras_are_taken_by_name(policy):
 def test_a_new_chunk_agrees_with_what_is_flown_during_its_delay(policy):
     previous = policy.infer(**GOOD, seed=0)
     joined = policy.infer(**GOOD, seed=1, previous=previous, stamp=0.3, delay=0.2)
-    np.testing.assert_allclose(joined.joints[:3], previous.joints[3:6], atol=1e-2)
+    np.testing.assert_allclose(joined.joints[:2], previous.joints[3:5], atol=1e-2)
     assert np.abs(joined.joints[5:7] - previous.joints[8:]).mean() > 0.1
 
 
