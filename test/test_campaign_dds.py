@@ -204,6 +204,7 @@ def flight(seed, tmp_path):
 
 def test_a_fault_breaks_no_limit_crosses_no_fence_and_drops_nothing(seed, flight):
     name, probe = list(FAULTS)[seed % len(FAULTS)], flight.probe
+    probe.until(lambda: flight.chunks and flight.chunk_publisher.get_subscription_count() > 1)
     probe.until(flight.aircraft.hand_over)
     probe.until(flight.is_flying)
     probe.spin(flight.rng.uniform(0.4, 1))
