@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from airvla_ros.spec.errors import InputError
 from airvla_ros.transforms.images import ENCODINGS, CompressedImage, RawImage
-from airvla_ros.transforms.resize import fit_square
+from airvla_ros.transforms.resize import fit_square, least_side
 
 R, G, B = COLOUR = 200, 90, 30
 Y, U, V = 116, 84, 182  # the same colour in BT.601, limited range
@@ -62,6 +62,18 @@ def test_rgb_is_read_in_place():
 def test_compressed_red_is_red_whatever_the_label(label):
     data = cv2.imencode(".png" if "png" in label else ".jpg", np.full((16, 16, 3), (0, 0, 255), np.uint8))[1]
     assert np.abs(CompressedImage(label, data.tobytes()).rgb().astype(int) - (255, 0, 0)).max() <= 3
+
+
+@pytest.mark.parametrize(
+    ("width", "height", "decoded"), [(1920, 1080, 240), (640, 480, 160), (641, 480, 641), (200, 100, 200)]
+)
+def test_a_jpeg_decoded_small_gives_the_model_the_same_view(width, height, decoded):
+    coarse = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)
+    image = CompressedImage("jpeg", cv2.imencode(".jpg", cv2.resize(coarse, (width, height)))[1].tobytes())
+    small = image.rgb(least_side(96, "area"))
+    assert small.shape[1] == decoded
+    assert np.abs(fit_square(small, 96, "area") - fit_square(image.rgb(), 96, "area").astype(int)).mean() < 1.5
+    assert image.rgb(least_side(96, "bilinear")).shape[1] == width
 
 
 JPEG = cv2.imencode(".jpg", np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8))[1].tobytes()

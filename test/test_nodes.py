@@ -157,6 +157,13 @@ class TestOneRunningGraph:
         change(Transition.TRANSITION_ACTIVATE)
         aircraft.until_state("disabled")
 
+    def test_each_camera_is_read_as_reliably_as_it_is_published(self, aircraft):
+        def read(camera):
+            readers = aircraft.probe.node.get_subscriptions_info_by_topic(aircraft.name(f"camera/{camera}/image_raw"))
+            return [reader.qos_profile.reliability.name for reader in readers]
+
+        aircraft.probe.until(lambda: (read("drone"), read("wrist")) == (["BEST_EFFORT"], ["RELIABLE"]))
+
     def test_parameters_are_described(self, aircraft):
         service = aircraft.name("airvla_action/describe_parameters")
         (descriptor,) = aircraft.probe.call(DescribeParameters, service, names=["provider"]).descriptors

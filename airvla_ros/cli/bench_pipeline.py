@@ -13,7 +13,7 @@ def command(
     jpeg: Flag = False,
     frames: Count = 450,
     plain_driver: Flag = False,
-    reliable: Flag = False,
+    best_effort: Flag = False,
     json: Json = False,
 ) -> None:
     """Time from the last frame's publication to the first command from its chunk, less inference.
@@ -23,8 +23,8 @@ def command(
         jpeg: Send compressed frames.
         frames: From each camera, for our nodes and then for the plain baseline.
         plain_driver: Give the camera driver the default DDS settings instead of our profile.
-        reliable: Have our camera node subscribe reliably.
+        best_effort: Read the frames best effort, as from a driver that offers no more.
     """
     from airvla_ros.evaluation.bench_pipeline import Load, bench_pipeline
 
-    report(bench_pipeline(Load(views, width, height, jpeg, frames), plain_driver, reliable), json)
+    report(bench_pipeline(Load(views, width, height, jpeg, frames), plain_driver, best_effort), json)

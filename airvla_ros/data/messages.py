@@ -14,6 +14,7 @@ from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.signals import ActionChunk, Array, Observation, Odometry
 from airvla_ros.transforms.frames import rotation_of, yaw_of
 from airvla_ros.transforms.images import CompressedImage, RawImage
+from airvla_ros.transforms.resize import MAX_SIDE
 
 
 def parse(payload: Payload, type_name: str) -> Any:
@@ -61,11 +62,11 @@ def image_type(compressed: bool) -> str:
     return "sensor_msgs/msg/CompressedImage" if compressed else "sensor_msgs/msg/Image"
 
 
-def frame_from(payload: Payload, compressed: bool) -> tuple[float, Array]:
+def frame_from(payload: Payload, compressed: bool, least_side: int = MAX_SIDE) -> tuple[float, Array]:
     """The stamp and the RGB pixels of a serialised image. Those of an rgb8 one are not copied."""
     message = parse(payload, image_type(compressed))
-    frame = CompressedImage(message.format, message.data) if compressed else raw_image(message)
-    return seconds(message.header.stamp), frame.rgb()
+    pixels = CompressedImage(message.format, message.data).rgb(least_side) if compressed else raw_image(message).rgb()
+    return seconds(message.header.stamp), pixels
 
 
 def quaternion(message: Any) -> list[float]:

@@ -58,14 +58,14 @@ def _measure(nodes: list[NodeSpec], driver: NodeSpec, report: Path, frames: int)
     return {"p50_ms": p50, "p99_ms": p99, "frames_lost": frames - len(latencies)}
 
 
-def bench_pipeline(load: Load, plain_driver: bool, reliable: bool) -> dict[str, Any]:
+def bench_pipeline(load: Load, plain_driver: bool, best_effort: bool) -> dict[str, Any]:
     """`frames_lost` counts the sets of views that led to no command of their own."""
     check_size(load.width, load.height)
     with tempfile.TemporaryDirectory() as scratch:
         bundle = _model_with(load.views, Path(scratch, "model"))
         model, config, report = str(bundle.folder), Path(scratch, "config.json"), Path(scratch, "report.json")
         cameras = {
-            name: Camera(topic=f"camera/{name}", compressed=load.jpeg, reliable=reliable)
+            name: Camera(topic=f"camera/{name}", compressed=load.jpeg, reliable=False if best_effort else None)
             for name in bundle.manifest.cameras
         }
         write_document(RobotConfig.load("generic").model_copy(update={"cameras": cameras}), config)

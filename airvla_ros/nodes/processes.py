@@ -26,9 +26,10 @@ class Processes:
     def __enter__(self) -> "Processes":
         prctl = ctypes.CDLL(None).prctl
         for node in self._graph.nodes:
+            environment = os.environ | self._graph.environment | node.environment
             self.running[node.name] = subprocess.Popen(
                 node.command + ros_arguments(node.name, self._graph.namespace, node.parameters),
-                env=os.environ | self._graph.environment | node.environment,
+                env={name: value for name, value in environment.items() if value},  # a graph unsets by emptying
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,

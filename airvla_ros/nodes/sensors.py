@@ -2,20 +2,24 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import cv2
+from rclpy.qos import QoSProfile, ReliabilityPolicy
 from sensor_msgs import msg as sensor_msgs
 
 from airvla_ros.control.matching import Matcher, Proprioception
 from airvla_ros.data.messages import frame_from
 from airvla_ros.nodes import inputs
 from airvla_ros.nodes.adapters.base import FlightAdapter
-from airvla_ros.nodes.shell import RELIABLE, SENSOR, Shell
+from airvla_ros.nodes.shell import SENSOR, Shell
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.interface import Interface
 from airvla_ros.spec.robot import Camera, RobotConfig
 from airvla_ros.spec.signals import Array, Observation, Odometry
-from airvla_ros.transforms.resize import fit_square
+from airvla_ros.transforms.resize import fit_square, least_side
+
+_RELIABLE = QoSProfile(depth=SENSOR.depth)
 
 
 class Sensors:
@@ -30,18 +34,36 @@ class Sensors:
         cv2.setNumThreads(1)  # waking a pool costs more than it saves
         self._node, self._spec, self._deliver = node, spec, deliver
         self.matcher = Matcher(config, spec.cameras, Proprioception(config, spec.state_fields, flight.odometry_name))
-        for name in spec.cameras:
-            camera = config.camera(name)
-            kind = sensor_msgs.CompressedImage if camera.compressed else sensor_msgs.Image
-            # As bytes, whose pixels are then read in place; rclpy would copy each frame once more.
-            receive = functools.partial(self._on_frame, name, camera)
-            node.create_subscription(kind, camera.topic, receive, RELIABLE if camera.reliable else SENSOR, raw=True)
+        self._cameras = {name: config.camera(name) for name in spec.cameras}
+        self._subscriptions = {
+            name: self._subscribe(name, bool(camera.reliable)) for name, camera in self._cameras.items()
+        }
         inputs.subscribe_joints(node, config, self.matcher.body, self._match)
         flight.subscribe_odometry(self._on_odometry)
+        node.every(0.25, self._follow_drivers)
+
+    def _subscribe(self, name: str, reliable: bool) -> Any:
+        camera = self._cameras[name]
+        kind = sensor_msgs.CompressedImage if camera.compressed else sensor_msgs.Image
+        # As bytes, whose pixels are then read in place; rclpy would copy each frame once more.
+        receive = functools.partial(self._on_frame, name, camera)
+        return self._node.create_subscription(kind, camera.topic, receive, _RELIABLE if reliable else SENSOR, raw=True)
+
+    def _follow_drivers(self) -> None:
+        """Read reliably from a driver that offers it: with default DDS buffers, best effort loses most large frames."""
+        for name, old in self._subscriptions.items():
+            if self._cameras[name].reliable is None and (
+                drivers := self._node.get_publishers_info_by_topic(old.topic_name)
+            ):
+                reliable = all(driver.qos_profile.reliability == ReliabilityPolicy.RELIABLE for driver in drivers)
+                if reliable != (old.qos_profile.reliability == ReliabilityPolicy.RELIABLE):
+                    self._subscriptions[name] = self._subscribe(name, reliable)
+                    self._node.destroy_subscription(old)
 
     def _decode(self, camera: Camera, payload: bytes) -> tuple[float, Array]:
-        stamp, pixels = frame_from(payload, camera.compressed)
-        return stamp, fit_square(pixels, self._spec.image_size, self._spec.resize_filter)
+        fit = self._spec.image_size, self._spec.resize_filter
+        stamp, pixels = frame_from(payload, camera.compressed, least_side(*fit))
+        return stamp, fit_square(pixels, *fit)
 
     def _on_frame(self, name: str, camera: Camera, payload: bytes) -> None:
         if not self._node.active:

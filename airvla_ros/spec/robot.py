@@ -17,7 +17,7 @@ Deadline = Annotated[float, Field(gt=0, le=10)]
 
 class CameraSettings(Document):
     compressed: bool = False
-    reliable: bool = False
+    reliable: bool | None = None  # as the driver publishes
     deadline: Deadline = 0.2
 
 

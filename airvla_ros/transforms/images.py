@@ -1,6 +1,7 @@
 """From camera bytes to RGB."""
 
 import io
+import math
 from dataclasses import dataclass
 
 import cv2
@@ -9,7 +10,7 @@ from PIL import Image, UnidentifiedImageError
 
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.signals import Array
-from airvla_ros.transforms.resize import check_size
+from airvla_ros.transforms.resize import MAX_SIDE, check_size
 
 # By ROS encoding: channels, and OpenCV's conversion to RGB. OpenCV names a Bayer pattern
 # after its second row, second and third columns, so ROS's rggb is its BG.
@@ -32,6 +33,7 @@ _YUV = {
 }
 _SIXTEEN_BIT = {name.replace("8", "16"): layout for name, layout in _EIGHT_BIT.items()}
 ENCODINGS = _EIGHT_BIT | _YUV | _SIXTEEN_BIT
+_REDUCED = {2: cv2.IMREAD_REDUCED_COLOR_2, 4: cv2.IMREAD_REDUCED_COLOR_4, 8: cv2.IMREAD_REDUCED_COLOR_8}
 
 
 @dataclass(frozen=True)
@@ -74,18 +76,24 @@ class CompressedImage:
     format: str
     data: bytes | memoryview
 
-    def rgb(self) -> Array:
+    def rgb(self, least_side: int = MAX_SIDE) -> Array:
+        """A JPEG may come back smaller, which is quicker, but with its longer side at least `least_side`."""
         if "compressedDepth" in self.format:
             raise InputError("compressedDepth is depth, not colour")
         if "bayer" in self.format:
             raise InputError("a compressed Bayer mosaic has lost its colours; subscribe to the raw image")
         try:
             # The header alone, so that a huge image is refused before it is unpacked.
-            check_size(*Image.open(io.BytesIO(self.data), formats=("JPEG", "PNG")).size)
+            head = Image.open(io.BytesIO(self.data), formats=("JPEG", "PNG"))
         except (UnidentifiedImageError, Image.DecompressionBombError, OSError) as error:
             raise InputError(f"the {len(self.data)} bytes are not a usable JPEG or PNG") from error
+        check_size(*head.size)
+        mode = cv2.IMREAD_COLOR
+        for ratio, reduced in _REDUCED.items():
+            if head.format == "JPEG" and max(head.size) >= ratio * least_side and not math.gcd(*head.size) % ratio:
+                mode = reduced
         # Whatever `format` says, the file holds true colours, which OpenCV gives as BGR.
-        pixels = cv2.imdecode(np.frombuffer(self.data, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
+        pixels = cv2.imdecode(np.frombuffer(self.data, np.uint8), mode | cv2.IMREAD_IGNORE_ORIENTATION)
         if pixels is None:
             raise InputError("the compressed image is damaged or cut short")
         return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)

@@ -31,6 +31,11 @@ def fit_square(image: Array, size: int, resize_filter: str) -> Array:
     return square
 
 
+def least_side(size: int, resize_filter: str) -> int:
+    """How far a JPEG may be shrunk as it is decoded. That averages areas, so it suits only the area filter."""
+    return size * 3 // 2 if resize_filter == "area" else MAX_SIDE
+
+
 def _area(image: Array, width: int, height: int) -> Array:
     # OpenCV halves an image several times faster than it shrinks one by any other ratio.
     while image.shape[1] >= 2 * width and image.shape[0] >= 2 * height and not (image.shape[0] | image.shape[1]) % 2:

@@ -51,7 +51,7 @@ def input_feeds(inputs: RecordedInputs, pipeline: Pipeline, config: RobotConfig,
     compressed = {name: config.camera(name).compressed for name in inputs.cameras}
 
     def image(name: str, payload: Payload, now: Instant) -> None:
-        pipeline.add_image(name, functools.partial(frame_from, payload, compressed[name]), now)
+        pipeline.add_image(name, functools.partial(frame_from, payload, compressed[name], pipeline.least_side), now)
 
     def joints(payload: Payload, now: Instant) -> None:
         message = parse(payload, JOINT_STATE)

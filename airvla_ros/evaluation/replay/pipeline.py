@@ -13,7 +13,7 @@ from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.interface import Interface
 from airvla_ros.spec.robot import RobotConfig
 from airvla_ros.spec.signals import ActionChunk, Array, Observation, Odometry
-from airvla_ros.transforms.resize import fit_square
+from airvla_ros.transforms.resize import fit_square, least_side
 
 _ROUNDING = 1e-6
 
@@ -21,6 +21,7 @@ _ROUNDING = 1e-6
 class Pipeline:
     def __init__(self, policy: AnyPolicy, config: RobotConfig, seed: int, delay: float, trace: Trace) -> None:
         self._policy, self._model = policy, Interface.of(policy.spec)
+        self.least_side = least_side(self._model.image_size, self._model.resize_filter)
         self._seed, self._delay, self._trace = seed, delay, trace
         odometry_name = config.flight.odometry or "odometry"
         self._matcher = Matcher(
