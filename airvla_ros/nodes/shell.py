@@ -18,6 +18,7 @@ from rclpy.signals import SignalHandlerOptions
 from airvla_ros.control.watch import Instant
 from airvla_ros.nodes.graph import REFUSED
 from airvla_ros.spec.errors import InputError
+from airvla_ros.spec.memory import keep_freed_buffers
 
 try:
     from rclpy.experimental import EventsExecutor as Executor
@@ -87,6 +88,7 @@ class Shell(LifecycleNode):
 
 
 def run(make_node: Callable[[], Shell]) -> None:
+    keep_freed_buffers()
     stop = threading.Event()
     for number in _STOP_SIGNALS:
         signal.signal(number, lambda *_: stop.set())

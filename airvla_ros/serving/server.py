@@ -1,7 +1,6 @@
 """Requests are checked as they come, on the event loop. The model has one thread, which clients share in turn."""
 
 import asyncio
-import ctypes
 import logging
 import signal
 import time
@@ -22,12 +21,12 @@ from airvla_ros.engines.remote_wire import MAX_MESSAGE_BYTES, pack, unpack
 from airvla_ros.serving.access import Access
 from airvla_ros.serving.dialects import Dialect, Evaluator, Openpi
 from airvla_ros.spec.errors import InputError
+from airvla_ros.spec.memory import keep_freed_buffers
 from airvla_ros.spec.progress import console
 
 _log = logging.getLogger(__name__)
 EVALUATOR_PATH = "/airvla"
 MAX_CLIENTS = 32
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def _path(request: Request) -> str:
@@ -105,9 +104,7 @@ class PolicyServer:
 
 async def serve_until_stopped(policy: Policy, access: Access, host: str, port: int) -> None:
     cv2.setNumThreads(1)  # waking a pool costs more than it saves
-    # Keep freed buffers, or each of the evaluator's requests costs thousands of page faults.
-    ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, MAX_MESSAGE_BYTES)
-    ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 8 * MAX_MESSAGE_BYTES)
+    keep_freed_buffers()
     server = PolicyServer(policy, access)
     listening = await server.listen(host, port)
     for number in (signal.SIGINT, signal.SIGTERM):
