@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import torch
@@ -38,7 +39,7 @@ _HELD_OUT_EVERY = 40
 class Run(Document):
     """What a folder of checkpoints belongs to."""
 
-    format_version: int = 1
+    format_version: Literal[1] = 1
     manifest: Manifest
     frames: int
     seed: int
