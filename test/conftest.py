@@ -1,5 +1,6 @@
 import contextlib
 import os
+import signal
 
 from hypothesis import settings
 
@@ -11,6 +12,9 @@ with contextlib.suppress(ImportError):
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+# A shell's background job ignores Ctrl-C and passes that on, and the tests stop their children with it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Whatever a test starts stays on this machine, away from any aircraft.
 os.environ |= local_environment(domain=86)

@@ -29,7 +29,10 @@ def launched(home, name, *arguments):
             yield
         finally:
             process.send_signal(signal.SIGINT)
-            code = process.wait(30)
+            try:
+                code = process.wait(30)
+            finally:
+                process.kill()
     assert code == 0
 
 
