@@ -248,3 +248,11 @@ def test_an_arm_outside_its_limits_is_not_snapped_back():
     aircraft.joints[3] = 0.5
     assert aircraft.take_off().last.joints is None
     assert "panda_joint4" in aircraft.supervisor.reason
+
+
+def test_a_cancel_ends_the_fault_of_the_flight_that_it_cancels():
+    aircraft = Aircraft().take_off()
+    aircraft.silent = {"joints"}
+    aircraft.run(0.5).supervisor.set_instruction("", aircraft.now)
+    aircraft.silent = set()
+    assert aircraft.run(6).supervisor.reason == "no instruction"

@@ -84,6 +84,8 @@ class Supervisor:
             self._void(now)
             if self.state is State.FLYING:
                 self._enter(State.HOLDING, "the instruction changed")
+            elif self.state is State.HOLDING and not instruction:  # no flight is left to be resumed
+                self.fault = ""
 
     def set_mode(self, problem: str, now: Instant) -> None:
         """`problem` says why the autopilot would not take commands, and is empty if it would."""
