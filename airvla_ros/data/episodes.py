@@ -1,6 +1,6 @@
 """Demonstrations: one HDF5 file an episode, in the AIR-VLA benchmark's layout, beside a `dataset.json`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -28,8 +28,12 @@ class Episode:
     images: dict[str, Array]
     state: Array
     action: Array
-    keypoints: Array  # [frames, cameras, points, (x, y, radius)]; NaN when out of view
-    disturbed: Array  # where something other than `action` was flown
+    labels: dict[str, Array] = field(default_factory=dict)  # training targets, which only our simulator gives
+
+    @property
+    def disturbed(self) -> Array:
+        """Where something other than `action` was flown."""
+        return self.labels.get("disturbed", np.zeros(len(self.action), bool))
 
 
 def write_episode(episode: Episode, step_rate: float, path: Path) -> None:
@@ -41,8 +45,8 @@ def write_episode(episode: Episode, step_rate: float, path: Path) -> None:
         file["action"] = episode.action.astype(np.float32)
         file["timestamps"] = np.arange(len(episode.action)) / step_rate
         file["task"] = episode.instruction
-        file["labels/keypoints"] = episode.keypoints.astype(np.float32)
-        file["labels/disturbed"] = episode.disturbed
+        for name, rows in episode.labels.items():
+            file[f"labels/{name}"] = rows
 
 
 class Dataset:
@@ -64,8 +68,7 @@ class Dataset:
                     images={camera: file[f"observations/images/{camera}_rgb"][frames] for camera in cameras},
                     state=file["observations/state"][frames],
                     action=file["action"][frames],
-                    keypoints=file["labels/keypoints"][frames],
-                    disturbed=file["labels/disturbed"][frames],
+                    labels={name: rows[frames] for name, rows in file.get("labels", {}).items()},
                 )
         except (OSError, KeyError) as error:
             raise InputError(f"{self.paths[index]} is damaged: {error}") from error

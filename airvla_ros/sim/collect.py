@@ -71,7 +71,13 @@ def record(world: World, cameras: Cameras, seed: int) -> Episode | None:
         steps_done += referee.success
     state, action, keypoints, disturbed, *views = map(np.array, zip(*frames, strict=True))
     images = dict(zip(CONVENTIONS.cameras, views, strict=True))
-    return Episode(world.task.instruction, images, state, action, keypoints, disturbed)
+    return Episode(
+        world.task.instruction,
+        images,
+        state,
+        action,
+        {"keypoints": keypoints.astype(np.float32), "disturbed": disturbed},
+    )
 
 
 def _collect_one(job: tuple[Path, int]) -> bool:

@@ -38,8 +38,8 @@ def train_locator(
         for index in progress(episodes.tolist(), "images", len(episodes)):
             episode = frames.dataset.read(index, slice(index % stride, None, stride))
             images.append(torch.from_numpy(model_images(episode, frames.manifest)))
-            labels.append(torch.from_numpy(episode.keypoints))
-            sources += [index] * len(episode.keypoints)
+            labels.append(torch.from_numpy(episode.labels["keypoints"]))
+            sources += [index] * len(episode.labels["keypoints"])
         return torch.cat(images), torch.cat(labels), torch.tensor(sources)
 
     def loss(batch: int) -> Tensor:
