@@ -51,6 +51,34 @@ def test_one_export_serves_any_views_and_prompt_length(exported, fixed):
             assert relative_error(ours, expected) < 1e-5
 
 
+@pytest.mark.parametrize("expert", [1, 3])
+def test_one_export_serves_any_forced_expert_and_the_grasp_features(exported, expert):
+    onnx, plain = (Policy.load(exported.folder, engine=name, expert=expert) for name in ("onnx", "torch"))
+    for tokens in (5, 9):  # the reference's length, which is bound already, and a new one
+        inputs = random_inputs(SMALL, tokens=tokens)
+        (actions, weights), (expected, _) = onnx.engine.run(inputs), plain.engine.run(inputs)
+        assert (weights == np.eye(3)[expert - 1]).all()
+        assert relative_error(actions, expected) < 1e-5
+        assert relative_error(onnx.grasp_features(), plain.grasp_features()) < 1e-5
+        assert onnx.grasp_features().shape == (SMALL.horizon, 128)
+
+
+def test_graphs_of_an_older_release_fly_and_say_how_to_get_what_they_lack(exported, tmp_path):
+    folder = shutil.copytree(exported.folder, tmp_path / "model")
+    model = ir.load(exported.folder / "step.fp32.onnx")
+    (routing,) = (value for value in model.graph.inputs if value.name == "routing")
+    model.graph.inputs.remove(routing)
+    routing.const_value = ir.tensor(np.zeros(3, np.float32), name="routing")
+    model.graph.register_initializer(routing)
+    assert model.graph.outputs.pop().name == "grasp"
+    ir.save(model, folder / "step.fp32.onnx")
+    Bundle.open(folder).with_files("step.fp32.onnx")
+    with pytest.raises(InputError, match=f"grasp features; run `airvla export {folder} --precision fp32` again"):
+        Policy.load(folder).grasp_features()
+    with pytest.raises(InputError, match="force an expert; run `airvla export"):
+        Policy.load(folder, expert=2)
+
+
 def test_fixed_sizes_leave_no_shape_to_compute_and_so_none_on_the_host(exported, tmp_path):
     for graph in exported.graphs("fp32"):
         options = ort.SessionOptions()
@@ -74,6 +102,7 @@ import sys, numpy as np
 from airvla_ros import Policy
 policy = Policy.load({str(nano.folder)!r})
 policy.infer(dict.fromkeys(policy.spec.cameras, np.zeros((48, 64, 3), np.uint8)), np.zeros(8), {INSTRUCTION!r})
+policy.grasp_features()
 print(sorted({{"onnxruntime", "torch", "triton"}} & set(sys.modules)))
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)

@@ -120,7 +120,7 @@ def test_the_tabulated_sampler_is_ten_euler_steps_and_padding_changes_nothing(co
     expected = eager_sample(network, inputs)
     assert relative_error(TorchEngine(network).run(inputs)[0], expected) < 1e-5
     with torch.no_grad():
-        padded, _ = Sampler(network)(**{name: torch.tensor(part) for name, part in inputs.padded(23).items()})
+        padded, *_ = Sampler(network)(**{name: torch.tensor(part) for name, part in inputs.padded(23).items()})
     assert relative_error(padded.numpy(), expected) < 1e-5
 
 

@@ -2,7 +2,8 @@ import logging
 
 import numpy as np
 import pytest
-from tiny_models import INSTRUCTION, NANO, random_bundle, random_inputs
+import torch
+from tiny_models import INSTRUCTION, NANO, random_bundle, random_inputs, random_network
 
 from airvla_ros import Policy
 from airvla_ros.engines import loading
@@ -33,6 +34,27 @@ def test_a_chunk_has_one_row_a_step_and_follows_its_seed(policy):
     np.testing.assert_allclose(chunk.expert_weights.sum(1), 1, atol=1e-6)
     np.testing.assert_array_equal(policy.infer(**GOOD, seed=0).uav, chunk.uav)
     assert not np.allclose(policy.infer(**GOOD, seed=1).uav, chunk.uav)
+
+
+def test_a_forced_expert_flies_as_if_it_were_the_only_head(bundle, policy, tmp_path):
+    forced = Policy.load(bundle.folder, expert=2).infer(**GOOD, seed=0)
+    network = random_network(NANO)
+    for tensor in network.decoders.movement.experts.state_dict().values():
+        tensor.copy_(torch.cat([tensor[4:8]] * 3))
+    alone = Policy.load(random_bundle(tmp_path, NANO, network).folder).infer(**GOOD, seed=0)
+    assert (forced.expert_weights == [0, 1, 0]).all()
+    np.testing.assert_allclose(forced.uav, alone.uav, atol=1e-5)
+    assert not np.allclose(forced.uav, policy.infer(**GOOD, seed=0).uav, atol=1e-2)
+
+
+def test_what_a_model_lacks_is_named(tmp_path):
+    folder = random_bundle(tmp_path, NANO.model_copy(update={"movement": None})).folder
+    with pytest.raises(InputError, match="no expert to force"):
+        Policy.load(folder, expert=1)
+    with pytest.raises(InputError, match="no grasp projector"):
+        Policy.load(folder).grasp_features()
+    with pytest.raises(InputError, match="for its server to choose"):
+        Policy.load("ws://127.0.0.1:1", expert=1)
 
 
 def test_cameras_are_taken_by_name(policy):
@@ -112,6 +134,8 @@ def test_sample_names_bad_input(policy, change, reason):
         ({"engine": "torch", "precision": "int8"}, "nothing runs with engine torch, precision int8"),
         ({"engine": "onnx"}, "has no fp32 graphs; run `airvla export"),
         ({"precision": "int8"}, "has no int8 graphs"),
+        ({"expert": 0}, "has the experts 1 to 3, not 0"),
+        ({"expert": 4}, "has the experts 1 to 3, not 4"),
     ],
 )
 def test_a_setting_that_cannot_run_is_named(bundle, settings, reason):

@@ -23,6 +23,8 @@ from airvla_ros.spec.signals import Array
 _BUCKET = 64  # tokens; the kernels' tiles are at least this tall, so finer buckets would save nothing
 _LEAST_ARCHITECTURE = {"fp32": (0, 0), "bf16": (8, 0), "fp8": (8, 9)}
 
+Outputs = tuple[Tensor, ...]  # the actions, the experts' weights, and f_grasp if the network has it
+
 
 class _HostWords(nn.Module):
     """Stands in for the token table, a gigabyte of which a chunk needs a few rows. Those are uploaded."""
@@ -38,7 +40,7 @@ class _Plan:
     host: dict[str, Tensor]
     device: dict[str, Tensor]
     replay: Callable[[], None]
-    outputs: tuple[Tensor, Tensor]
+    outputs: Outputs
 
 
 class Gpu:
@@ -70,7 +72,7 @@ class Gpu:
     def staging(self, tensor: Tensor) -> Tensor:
         return tensor.pin_memory()
 
-    def capture(self, work: Callable[[], tuple[Tensor, Tensor]]) -> tuple[Callable[[], None], tuple[Tensor, Tensor]]:
+    def capture(self, work: Callable[[], Outputs]) -> tuple[Callable[[], None], Outputs]:
         # cuDNN would round the patches' convolution to TF32.
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
             return cuda_graphs.capture(work, self._pool)
@@ -92,6 +94,7 @@ class CudaEngine:
         self._gpu, self._precision = gpu or Gpu(precision), precision
         self._plain = network.ops = Ops(torch.float32 if precision == "fp32" else torch.bfloat16)
         self._plans: dict[tuple[int, ...], _Plan] = {}
+        self._outputs: Outputs = ()
         self.sampler = Sampler(network.requires_grad_(False))
         self._table, self._words = network.words.weight.data, _HostWords()
         del network.time  # tabulated
@@ -113,6 +116,12 @@ class CudaEngine:
         length = _bucket(inputs)
         return self._replay(self._plan(inputs, length), inputs, length)
 
+    def route(self, bias: Array) -> None:
+        self.sampler.routing.copy_(torch.from_numpy(bias))
+
+    def grasp_features(self) -> Array:
+        return self._outputs[2].to("cpu", copy=True).numpy()
+
     def arguments(self, inputs: Inputs, length: int | None = None) -> dict[str, Tensor]:
         """The sampler's arguments on the GPU."""
         tensors = self._host_tensors(inputs, length or _bucket(inputs))
@@ -120,9 +129,10 @@ class CudaEngine:
         self._words.rows = arguments["words"]
         return arguments
 
-    def _chunk(self, arguments: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+    def _chunk(self, arguments: dict[str, Tensor]) -> Outputs:
         self._words.rows = arguments["words"]
-        return self.sampler.forward(**{name: tensor for name, tensor in arguments.items() if name != "words"})
+        outputs = self.sampler.forward(**{name: tensor for name, tensor in arguments.items() if name != "words"})
+        return tuple(output for output in outputs if output is not None)
 
     def _host_tensors(self, inputs: Inputs, length: int) -> dict[str, Tensor]:
         tensors = {name: torch.tensor(array) for name, array in inputs.padded(length).items()}
@@ -136,7 +146,8 @@ class CudaEngine:
         for name, tensor in plan.host.items():
             plan.device[name].copy_(tensor, non_blocking=True)
         plan.replay()
-        actions, weights = (output.to("cpu", copy=True).numpy() for output in plan.outputs)
+        actions, weights = (output.to("cpu", copy=True).numpy() for output in plan.outputs[:2])
+        self._outputs = plan.outputs  # f_grasp stays on the GPU unless it is asked for
         return actions, weights
 
     def _plan(self, inputs: Inputs, length: int) -> _Plan:

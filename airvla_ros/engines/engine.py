@@ -46,6 +46,12 @@ class Engine(Protocol):
     def run(self, inputs: Inputs) -> tuple[Array, Array]:
         """Normalised actions [horizon, action width] and expert weights [horizon, experts]."""
 
+    def route(self, bias: Array) -> None:
+        """Add float32 [experts] to the router's logits in every later run."""
+
+    def grasp_features(self) -> Array:
+        """f_grasp [horizon, grasp width] at the last Euler step of the last run. The network must have it."""
+
 
 def relative_error(actual: Array, expected: Array) -> float:
     return float(np.linalg.norm(actual - expected) / max(float(np.linalg.norm(expected)), 1e-30))

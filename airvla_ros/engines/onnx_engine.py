@@ -9,6 +9,7 @@ import onnxruntime as ort
 from airvla_ros.engines.engine import Inputs
 from airvla_ros.engines.providers import open_session
 from airvla_ros.spec.bundle import Manifest, Precision, Provider
+from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.network import EULER_STEPS
 from airvla_ros.spec.signals import Array
 
@@ -46,6 +47,8 @@ class OnnxEngine:
         self._provider, self._fixed = provider, fixed or provider != "cpu"
         self._sessions: list[ort.InferenceSession] = []
         self._plans: dict[tuple[int, int], _Plan] = {}
+        self._routing = np.zeros(manifest.network.experts, np.float32)
+        self._grasp: ort.OrtValue | None = None
 
     def run(self, inputs: Inputs) -> tuple[Array, Array]:
         arrays = inputs.padded(self._manifest.max_tokens if self._fixed else len(inputs.tokens))
@@ -56,7 +59,25 @@ class OnnxEngine:
             plan.buffers[name].update_inplace(np.ascontiguousarray(array))
         for session, binding, options in plan.runs:
             session.run_with_iobinding(binding, options)
+        self._grasp = plan.buffers.get("grasp")
         return plan.buffers["x"].numpy()[0].copy(), plan.buffers["expert_weights"].numpy()[0].copy()
+
+    def route(self, bias: Array) -> None:
+        if self._sessions and "routing" not in (argument.name for argument in self._sessions[1].get_inputs()):
+            raise self._outdated("force an expert")
+        self._routing = bias
+        for plan in self._plans.values():
+            plan.buffers["routing"].update_inplace(bias)
+
+    def grasp_features(self) -> Array:
+        if self._grasp is None:
+            raise self._outdated("give grasp features")
+        return self._grasp.numpy()[0].copy()
+
+    def _outdated(self, ability: str) -> InputError:
+        step = self._graphs[1]
+        command = f"airvla export {step.parent} --precision {step.name.split('.')[1]}"
+        return InputError(f"{step.name} was exported by a release that could not {ability}; run `{command}` again")
 
     def _open(self, sizes: dict[str, int]) -> None:
         self._plans.clear()
@@ -81,6 +102,7 @@ class OnnxEngine:
         while self._plans and (len(self._plans) + 1) * plan_bytes > _PLAN_BYTES:
             del self._plans[next(iter(self._plans))]
         plan = _Plan({name: self._buffer(array) for name, array in arrays.items()}, [])
+        plan.buffers["routing"] = self._buffer(self._routing)
         prefix, step = self._sessions
         self._bind(plan, prefix, sizes, 0)
         plan.buffers["x"] = plan.buffers["noise"]
@@ -88,7 +110,8 @@ class OnnxEngine:
             # Each step writes where the next one reads, so nothing visits the host in between.
             plan.buffers["index"] = self._buffer(np.array(index, np.int64))
             self._bind(plan, step, sizes, index)
-            plan.buffers |= {f"{name}.{index}": plan.buffers[name] for name in ("index", "x_next", "expert_weights")}
+            kept = "index", *(result.name for result in step.get_outputs())
+            plan.buffers |= {f"{name}.{index}": plan.buffers[name] for name in kept}
             plan.buffers["x"] = plan.buffers["x_next"]
         self._plans[shape] = plan
         return plan

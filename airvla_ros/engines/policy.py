@@ -11,17 +11,26 @@ from numpy.typing import ArrayLike
 from airvla_ros.control.timeline import overlap
 from airvla_ros.engines.engine import Engine, Inputs
 from airvla_ros.engines.loading import EngineName, load_engine
+from airvla_ros.engines.views import model_views
 from airvla_ros.spec.bundle import TOKENIZER_FILE, Bundle, Precision, Provider
 from airvla_ros.spec.conventions import UAV_SIZE
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.signals import ActionChunk, Array, Odometry
 from airvla_ros.transforms.actions import actions_from_si, actions_to_si, denormalise, normalise, state_from_si
 from airvla_ros.transforms.prompt import Tokenizer, load_tokenizer
-from airvla_ros.transforms.resize import fit_square
 
 _log = logging.getLogger(__name__)
 # A value that hardly moved in training normalises to thousands, which would drag the whole chunk with it.
 _FARTHEST_GUIDE = 20
+_SHUT = -1e9  # a logit whose weight is exactly zero
+
+
+def _only(expert: int, experts: int) -> Array:
+    if experts == 1:
+        raise InputError("the model has one head, and so no expert to force")
+    if expert not in range(1, experts + 1):
+        raise InputError(f"the model has the experts 1 to {experts}, not {expert!r}")
+    return np.where(np.arange(1, experts + 1) == expert, 0, _SHUT).astype(np.float32)
 
 
 class Policy:
@@ -43,17 +52,25 @@ class Policy:
         precision: Precision | None = None,
         provider: Provider | Literal["auto"] | None = "auto",
         threads: int = 1,
+        expert: int | None = None,
     ) -> "Policy":
         """Loading replays the bundle's reference observations, which also warms the engine up.
 
         A ws:// address gives a stand-in with the same `infer` and `spec`.
+        `expert`, counted from 1 as in the paper's Table 4, gets all of the router's weight.
         """
         if "://" in str(model):
+            if expert is not None:
+                raise InputError("the expert of a remote model is for its server to choose")
             from airvla_ros.engines.remote import RemotePolicy
 
             return cast(Policy, RemotePolicy(str(model)))
         bundle = Bundle.open(model)
-        return cls(bundle, load_engine(bundle, engine, precision, provider, threads))
+        routing = None if expert is None else _only(expert, bundle.manifest.network.experts)
+        loaded = load_engine(bundle, engine, precision, provider, threads)
+        if routing is not None:  # only now, since the reference was recorded with the router free
+            loaded.route(routing)
+        return cls(bundle, loaded)
 
     def check_instruction(self, instruction: str) -> None:
         """Refuse words that the model never learnt, since it would act on the rest as if they were not there."""
@@ -80,7 +97,7 @@ class Policy:
         yaw = odometry.yaw if odometry else None
         normalised = normalise(state_from_si(state, spec), spec.state_normalisation)
         inputs = Inputs.unguided(
-            self._stack(images),
+            np.stack(model_views(images, spec.cameras, spec.network.image_size, spec.resize_filter)),
             self._tokenizer.encode(instruction, normalised),
             normalised,
             (self._rng if seed is None else np.random.default_rng(seed)).standard_normal(self._chunk_shape, np.float32),
@@ -95,6 +112,12 @@ class Policy:
         rows = actions_to_si(denormalise(actions[:, : spec.action_size], spec.action_normalisation), state, yaw, spec)
         uav, joints, gripper = rows[:, :UAV_SIZE], rows[:, UAV_SIZE:-1], rows[:, -1]
         return ActionChunk(uav, joints, gripper, weights, spec.joint_names, 1 / spec.step_rate, instruction, stamp)
+
+    def grasp_features(self) -> Array:
+        """f_grasp of the last chunk, one row a step."""
+        if not self.spec.network.grasp_width:
+            raise InputError("the model has no grasp projector")
+        return self.engine.grasp_features()
 
     def sample(self, images: ArrayLike, tokens: ArrayLike, noise: ArrayLike) -> Array:
         """The bare network: uint8 [views, size, size, 3] and token ids to normalised actions."""
@@ -135,16 +158,3 @@ class Policy:
         if not (finite := np.isfinite(values)).all():
             raise InputError(f"the position of {fields[finite.argmin()]} is not finite")
         return values
-
-    def _stack(self, images: Mapping[str, ArrayLike]) -> Array:
-        views = []
-        for camera in self.spec.cameras:
-            if camera not in images:
-                raise InputError(f"no image from the camera '{camera}'; got {', '.join(images) or 'none'}")
-            try:
-                views.append(
-                    fit_square(np.asarray(images[camera]), self.spec.network.image_size, self.spec.resize_filter)
-                )
-            except InputError as error:
-                raise InputError(f"camera '{camera}': {error}") from error
-        return np.stack(views)

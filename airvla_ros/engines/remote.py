@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from airvla_ros.engines.remote_link import Link
 from airvla_ros.engines.remote_wire import chunk_of, numbers, rows_of
+from airvla_ros.engines.views import model_views
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.files import validate
 from airvla_ros.spec.interface import ServedModel
@@ -19,7 +20,6 @@ from airvla_ros.spec.robot import Remote
 from airvla_ros.spec.signals import ActionChunk, Array, Odometry
 from airvla_ros.transforms.actions import actions_to_si, state_from_si
 from airvla_ros.transforms.prompt import clean_instruction
-from airvla_ros.transforms.resize import fit_square
 
 _RETRY_PERIOD = 0.25
 
@@ -82,10 +82,8 @@ class RemotePolicy:
         spec = self.spec
         values = state_from_si(state, spec).astype(np.float32)
         parts: dict[tuple[str, ...], object] = {spec.state_key: values, spec.prompt_key: clean_instruction(instruction)}
-        for camera in spec.cameras:
-            if camera not in images:
-                raise InputError(f"no image from the camera '{camera}'; got {', '.join(images) or 'none'}")
-            view = fit_square(np.asarray(images[camera]), spec.image_size, spec.resize_filter)
+        views = model_views(images, spec.cameras, spec.image_size, spec.resize_filter)
+        for camera, view in zip(spec.cameras, views, strict=True):
             parts[spec.image_key(camera)] = view.transpose(2, 0, 1) if spec.image_layout == "chw" else view
         request: dict[str, Any] = {}
         for (*parents, key), value in parts.items():

@@ -16,7 +16,8 @@ def load_policy(model: str, config: RobotConfig, **options: Any) -> AnyPolicy:
     """`options` are those of `Policy.load`."""
     policy: AnyPolicy
     if is_remote(model):
-        if chosen := [name for name in ("engine", "precision", "provider") if options.get(name) not in (None, "auto")]:
+        settings = "engine", "precision", "provider", "expert"
+        if chosen := [name for name in settings if options.get(name) not in (None, "auto")]:
             raise InputError(f"the {chosen[0]} of a remote model is for its server to choose")
         policy = RemotePolicy(model, config.remote)
         if policy.spec.needs_yaw and not config.flight.has_odometry:

@@ -18,8 +18,16 @@ class TorchEngine:
         network = copy.copy(network)  # the weights are shared; the caller keeps its own ops
         network.ops = Ops(torch.float32 if precision == "fp32" else torch.bfloat16)
         self._sampler = Sampler(network)
+        self._grasp: torch.Tensor | None = None
 
     @torch.inference_mode()
     def run(self, inputs: Inputs) -> tuple[Array, Array]:
-        actions, weights = self._sampler(*map(torch.tensor, inputs))
+        actions, weights, self._grasp = self._sampler(*map(torch.tensor, inputs))
         return actions.numpy(), weights.numpy()
+
+    def route(self, bias: Array) -> None:
+        self._sampler.routing.copy_(torch.from_numpy(bias))
+
+    def grasp_features(self) -> Array:
+        assert self._grasp is not None
+        return self._grasp.numpy()

@@ -1,4 +1,6 @@
-"""The cascaded decoders of AIR-VLA+ (the paper's Equations 3 to 6)."""
+"""The cascaded decoders of AIR-VLA+ (the paper's Equations 3 to 6), and the variants that it is compared with."""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -7,42 +9,75 @@ from airvla_ros.spec.conventions import UAV_SIZE
 from airvla_ros.spec.network import MovementConfig, NetworkConfig
 
 
+class Decoded(NamedTuple):
+    values: Tensor
+    weights: Tensor  # of each expert
+    grasp: Tensor | None  # f_grasp, in the variants that have it
+
+
 def _two_layers(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
+
+
+def _pick_one(weights: Tensor) -> Tensor:
+    """One-hot, with the gradient of the soft weights: the router would learn nothing through an argmax."""
+    picked = weights.argmax(-1, keepdim=True) == torch.arange(weights.shape[-1], device=weights.device)
+    return picked.to(weights.dtype) + (weights - weights.detach())
 
 
 class MovementDecoder(nn.Module):
     def __init__(self, config: NetworkConfig, movement: MovementConfig) -> None:
         super().__init__()
-        self.stop_gradient = movement.stop_gradient
-        self.grasp_projector = _two_layers(config.expert.width, movement.grasp_width, movement.grasp_width)
-        context = config.prefix.width + movement.grasp_width
-        self.router = _two_layers(context, movement.router_width, movement.experts)
-        # The linear experts side by side, as one product.
-        self.experts = nn.Linear(
-            config.expert.width + context + config.action_width - UAV_SIZE, movement.experts * UAV_SIZE
+        self.config, width = movement, config.expert.width
+        self.outputs = UAV_SIZE if movement.cascaded else config.action_width
+        self.grasp_projector = (
+            _two_layers(width, movement.grasp_width, movement.grasp_width) if movement.grasp else None
         )
+        context = movement.semantics * config.prefix.width + movement.grasp * movement.grasp_width
+        self.router = _two_layers(context or width, movement.router_width, movement.experts)
+        # The linear experts side by side, as one product.
+        intent = movement.intent * (config.action_width - UAV_SIZE)
+        self.experts = nn.Linear(width + context + intent, movement.experts * self.outputs)
 
-    def forward(self, suffix: Tensor, pooled: Tensor, manipulation: Tensor) -> tuple[Tensor, Tensor]:
-        context = torch.cat([pooled.expand(-1, suffix.shape[1], -1), self.grasp_projector(suffix)], -1)
-        intent = manipulation.detach() if self.stop_gradient else manipulation
-        proposals = self.experts(torch.cat([suffix, context, intent], -1)).unflatten(-1, (-1, UAV_SIZE))
-        weights = self.router(context).softmax(-1)
-        return (weights[..., None] * proposals).sum(-2), weights
+    def forward(self, suffix: Tensor, pooled: Tensor, manipulation: Tensor | None, routing: Tensor | None) -> Decoded:
+        grasp = None if self.grasp_projector is None else self.grasp_projector(suffix)
+        context = [pooled.expand(-1, suffix.shape[1], -1)] if self.config.semantics else []
+        if grasp is not None:
+            context.append(grasp)
+        inputs = [suffix, *context]
+        if self.config.intent and manipulation is not None:
+            inputs.append(manipulation.detach() if self.config.stop_gradient else manipulation)
+        proposals = self.experts(torch.cat(inputs, -1)).unflatten(-1, (-1, self.outputs))
+        logits = self.router(torch.cat(context, -1) if context else suffix)
+        weights = (logits if routing is None else logits + routing).softmax(-1)
+        if self.config.mixing == "hard-action":
+            weights = _pick_one(weights)
+        return Decoded((weights[..., None] * proposals).sum(-2), weights, grasp)
 
 
 class Decoders(nn.Module):
     def __init__(self, config: NetworkConfig) -> None:
         super().__init__()
-        # As wide as π0.5's head, so that it can start from it. A movement decoder replaces its UAV columns.
-        self.manipulation = nn.Linear(config.expert.width, config.action_width)
-        self.movement = MovementDecoder(config, config.movement) if config.movement else None
+        movement = config.movement
+        # As wide as π0.5's head, so that it can start from it. A movement decoder replaces its UAV columns,
+        # and action-level experts replace all of it.
+        self.manipulation = (
+            nn.Linear(config.expert.width, config.action_width) if movement is None or movement.cascaded else None
+        )
+        self.movement = MovementDecoder(config, movement) if movement else None
 
     def forward(self, suffix: Tensor, pooled: Tensor) -> tuple[Tensor, Tensor]:
         """The stitched velocity field, and the weight of each expert."""
+        return self.decode(suffix, pooled)[:2]
+
+    def decode(self, suffix: Tensor, pooled: Tensor, routing: Tensor | None = None) -> Decoded:
+        """`routing` is added to the router's logits, which is how one expert is forced."""
+        if self.manipulation is None:
+            assert self.movement is not None
+            return self.movement(suffix, pooled, None, routing)
         velocity = self.manipulation(suffix)
         if self.movement is None:
-            return velocity, velocity[..., :1].softmax(-1)  # all the weight on the one head
+            return Decoded(velocity, velocity[..., :1].softmax(-1), None)  # all the weight on the one head
         manipulation = velocity[..., UAV_SIZE:]
-        movement, weights = self.movement(suffix, pooled, manipulation)
-        return torch.cat([movement, manipulation], -1), weights
+        movement, weights, grasp = self.movement(suffix, pooled, manipulation, routing)
+        return Decoded(torch.cat([movement, manipulation], -1), weights, grasp)

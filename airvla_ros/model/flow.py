@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from airvla_ros.model.decoders import Decoded
 from airvla_ros.model.gemma import Modulation
 from airvla_ros.model.network import Network, Prefix
 from airvla_ros.spec.network import EULER_STEPS
@@ -34,6 +35,7 @@ class Sampler(nn.Module):
 
     table: Tensor
     schedule: Tensor
+    routing: Tensor  # added to the router's logits; a buffer, so that a captured CUDA graph sees it change
 
     def __init__(self, network: Network) -> None:
         super().__init__()
@@ -44,6 +46,7 @@ class Sampler(nn.Module):
         self.register_buffer("table", modulations.movedim(2, 0).flatten(1), persistent=False)
         schedule = torch.tensor([(time, _guidance_strength(time)) for time in TIMES], device=device)
         self.register_buffer("schedule", schedule, persistent=False)
+        self.register_buffer("routing", torch.zeros(network.config.experts, device=device), persistent=False)
 
     def see(self, images: Tensor, tokens: Tensor, state: Tensor, valid: Tensor | None = None) -> Tensor:
         return self.network.see(images[None], tokens[None], state[None], None if valid is None else valid[None])
@@ -51,19 +54,24 @@ class Sampler(nn.Module):
     def read(self, seen: Tensor, tokens: Tensor, valid: Tensor | None = None, horizon: int | None = None) -> Prefix:
         return self.network.read(seen, tokens[None], None if valid is None else valid[None], horizon)
 
-    def step(self, prefix: Prefix, index: Tensor, x: Tensor, guide: Tensor, pull: Tensor) -> tuple[Tensor, Tensor]:
+    def step(
+        self, prefix: Prefix, index: Tensor, x: Tensor, guide: Tensor, pull: Tensor, routing: Tensor | None = None
+    ) -> Decoded:
         """One Euler step. `pull`, from 0 to 1, steers each value of the finished chunk toward `guide`."""
         parts = functional.embedding(index, self.table).split(self.network.config.expert.width)
         modulations = [Modulation(*parts[first : first + 3]) for first in range(0, len(parts), 3)]
-        velocity, weights = self.network.velocity(prefix, x, modulations)
-        return self.network.ops.advance(x, velocity, guide, pull, functional.embedding(index, self.schedule)), weights
+        network, schedule = self.network, functional.embedding(index, self.schedule)
+        velocity, weights, grasp = network.decoders.decode(
+            network.suffix(prefix, x, modulations), prefix.pooled, routing
+        )
+        return Decoded(network.ops.advance(x, velocity, guide, pull, schedule), weights, grasp)
 
-    def denoise(self, prefix: Prefix, noise: Tensor, guide: Tensor, pull: Tensor) -> tuple[Tensor, Tensor]:
-        """The actions, and the experts' weights at the last step."""
+    def denoise(self, prefix: Prefix, noise: Tensor, guide: Tensor, pull: Tensor) -> Decoded:
+        """The actions, with the experts' weights and the grasp features of the last step."""
         x = noise[None]
         for index in torch.arange(EULER_STEPS, device=x.device):
-            x, weights = self.step(prefix, index, x, guide, pull)
-        return x[0], weights[0]
+            x, weights, grasp = self.step(prefix, index, x, guide, pull, self.routing)
+        return Decoded(x[0], weights[0], None if grasp is None else grasp[0])
 
     def forward(
         self,
@@ -74,7 +82,7 @@ class Sampler(nn.Module):
         guide: Tensor,
         pull: Tensor,
         valid: Tensor | None = None,
-    ) -> tuple[Tensor, Tensor]:
+    ) -> Decoded:
         """`valid` marks the real tokens of a padded prompt."""
         prefix = self.read(self.see(images, tokens, state, valid), tokens, valid, len(noise))
         return self.denoise(prefix, noise, guide, pull)

@@ -13,7 +13,6 @@ from airvla_ros.model.gemma import ExpertLayer, Modulation, PrefixLayer, RmsNorm
 from airvla_ros.model.ops import KeysAndValues, Ops, Rotation, Stream
 from airvla_ros.model.siglip import Siglip
 from airvla_ros.model.stem import KeypointStem
-from airvla_ros.spec.conventions import UAV_SIZE
 from airvla_ros.spec.network import MovementConfig, NetworkConfig, SiglipSize
 
 
@@ -76,9 +75,9 @@ class Network(nn.Module):
             bias = attention_bias(present)
             action_bias = attention_bias(torch.cat([present, present.new_ones(batch, horizon)], 1))
         rotation = Rotation.at(torch.arange(length, device=x.device)[None], config.head_width)
-        stream, cache, plain = Stream(x), [], config.movement is None
+        stream, cache, plain = Stream(x), [], not (config.movement and config.movement.semantics)
         for index, layer in enumerate(self.prefix_layers, start=1):
-            # Only the movement decoder reads what the last layer computes.
+            # Only C_global reads what the last layer computes.
             stream, keys_and_values = layer(self.ops, stream, rotation, bias, plain and index == config.prefix.layers)
             cache.append(keys_and_values)
         count = present.sum(1, keepdim=True)
@@ -110,27 +109,33 @@ def _with_decoders(network: Network, movement: MovementConfig) -> Network:
     grown = copy.copy(network)
     grown._modules = dict(network._modules)
     grown.config = network.config.model_copy(update={"movement": movement})
-    grown.decoders = Decoders(grown.config)
-    grown.decoders.manipulation = network.decoders.manipulation
+    grown.decoders = Decoders(grown.config).to(network.actions_in.weight.device)
+    if movement.cascaded:
+        grown.decoders.manipulation = network.decoders.manipulation
     return grown
 
 
 @torch.no_grad()
-def with_movement(network: Network, movement: MovementConfig) -> Network:
-    """Give plain π0.5 a movement decoder whose every expert starts as its UAV rows, so that the output is unchanged."""
+def with_movement(network: Network, movement: MovementConfig | None) -> Network:
+    """Turn plain π0.5 into a variant whose every expert starts as its head, so that the output is unchanged."""
     if network.config.movement is not None:
         raise ValueError("the network already has a movement decoder")
+    if movement is None:
+        return network
     grown, head = _with_decoders(network, movement), network.decoders.manipulation
     assert grown.decoders.movement is not None
-    experts = grown.decoders.movement.experts
-    experts.weight.zero_()[:, : head.in_features] = head.weight[:UAV_SIZE].repeat(movement.experts, 1)
-    experts.bias.copy_(head.bias[:UAV_SIZE].repeat(movement.experts))
+    assert head is not None
+    experts, rows = grown.decoders.movement.experts, grown.decoders.movement.outputs
+    experts.weight.zero_()[:, : head.in_features] = head.weight[:rows].repeat(movement.experts, 1)
+    experts.bias.copy_(head.bias[:rows].repeat(movement.experts))
     return grown
 
 
 def with_experts(network: Network, count: int) -> Network:
     """Start stage 2: copy the one movement head into `count` experts under a new, random router."""
     movement, single = network.config.movement, network.decoders.movement
+    if count == network.config.experts == 1:
+        return network
     if movement is None or single is None or movement.experts != 1:
         raise ValueError("only a network with one movement head can be given experts")
     grown = _with_decoders(network, movement.model_copy(update={"experts": count}))

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from airvla_ros.spec.files import Document
 
@@ -36,10 +36,29 @@ class KeypointStemSize(Document):
 
 
 class MovementConfig(Document):
+    """The defaults are the paper's full model. `spec.variants` has the others."""
+
     experts: Layers = 3
     grasp_width: Width = 128
     router_width: Width = 128
     stop_gradient: bool = True
+    # What the experts read beside f_suffix (Equation 3).
+    semantics: bool = True  # C_global
+    grasp: bool = True  # f_grasp
+    intent: bool = True  # v_manip
+    # Action-level experts each predict the whole action, and are averaged (soft) or picked among (hard).
+    mixing: Literal["feature", "soft-action", "hard-action"] = "feature"
+
+    @property
+    def cascaded(self) -> bool:
+        """Whether the experts move only the UAV, after a manipulation decoder."""
+        return self.mixing == "feature"
+
+    @model_validator(mode="after")
+    def _intent_has_a_source(self) -> "MovementConfig":
+        if self.intent and not self.cascaded:
+            raise ValueError(f"{self.mixing} mixing has no manipulation decoder, so intent must be false")
+        return self
 
 
 class NetworkConfig(Document):
@@ -60,6 +79,15 @@ class NetworkConfig(Document):
         if isinstance(self.vision, SiglipSize):
             return range(1, MAX_VIEWS + 1)
         return range(self.vision.views, self.vision.views + 1)
+
+    @property
+    def experts(self) -> int:
+        return self.movement.experts if self.movement else 1
+
+    @property
+    def grasp_width(self) -> int:
+        """Of f_grasp; 0 in the variants without it."""
+        return self.movement.grasp_width if self.movement and self.movement.grasp else 0
 
     def weights(self, stack: TransformerSize) -> int:
         """How many the prefix or the expert has in its products."""

@@ -35,10 +35,11 @@ class _StepGraph(nn.Module):
         super().__init__()
         self.sampler = sampler
 
-    def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
-        index, x, guide, pull, pooled, cos, sin, bias, *cache = inputs
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        index, x, guide, pull, routing, pooled, cos, sin, bias, *cache = inputs
         layers = [KeysAndValues(*cache[first : first + 2]) for first in range(0, len(cache), 2)]
-        return self.sampler.step(Prefix(layers, pooled, Rotation(cos, sin), bias), index, x, guide, pull)
+        results = self.sampler.step(Prefix(layers, pooled, Rotation(cos, sin), bias), index, x, guide, pull, routing)
+        return tuple(result for result in results if result is not None)
 
 
 def _trace(module: nn.Module, inputs: dict[str, Shape], outputs: dict[str, Shape], sizes: dict[str, int]) -> ir.Model:
@@ -84,8 +85,14 @@ def trace(sampler: Sampler, state_size: int) -> Iterator[ir.Model]:
         carried |= dict.fromkeys((f"keys{layer}", f"values{layer}"), (1, "keys", config.head_width))
     yield _trace(_PrefixGraph(sampler), observation, carried, sizes)
     chunk = rows, config.action_width
-    step: dict[str, Shape] = {"index": (), "x": (1, *chunk), "guide": chunk, "pull": chunk}
-    experts = config.movement.experts if config.movement else 1
-    yield _trace(
-        _StepGraph(sampler), step | carried, {"x_next": (1, *chunk), "expert_weights": (1, rows, experts)}, sizes
-    )
+    step: dict[str, Shape] = {
+        "index": (),
+        "x": (1, *chunk),
+        "guide": chunk,
+        "pull": chunk,
+        "routing": (config.experts,),
+    }
+    results: dict[str, Shape] = {"x_next": (1, *chunk), "expert_weights": (1, rows, config.experts)}
+    if config.grasp_width:
+        results["grasp"] = 1, rows, config.grasp_width
+    yield _trace(_StepGraph(sampler), step | carried, results, sizes)
