@@ -1,16 +1,33 @@
-"""A dataset as tensors, with one row for each frame."""
+"""A dataset as tensors with one row for each frame, mapped from disk so that memory does not grow with it."""
+
+import hashlib
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
+from safetensors.torch import save_file
 from torch import Tensor
+from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
-from airvla_ros.data.episodes import Dataset, Episode
-from airvla_ros.spec.bundle import Manifest
+from airvla_ros.data.datasets import Dataset
+from airvla_ros.data.episodes import Episode
+from airvla_ros.model.weights import read_tensors
+from airvla_ros.spec.bundle import Manifest, Normalisation
+from airvla_ros.spec.conventions import UAV_SIZE
+from airvla_ros.spec.errors import InputError
+from airvla_ros.spec.files import atomic
+from airvla_ros.spec.progress import progress
 from airvla_ros.spec.signals import Array
-from airvla_ros.transforms.actions import normalise
-from airvla_ros.transforms.prompt import WordTokenizer
+from airvla_ros.transforms.actions import fit_normalisation, normalise
+from airvla_ros.transforms.prompt import Tokenizer
 from airvla_ros.transforms.resize import fit_square
+
+_HELD_OUT_EVERY = 40
+_JOINTS = slice(UAV_SIZE, -1)
+_SAMPLED_EPISODES, _SAMPLED_CHUNKS = 200, 20
 
 
 def model_images(episode: Episode, manifest: Manifest) -> Array:
@@ -20,38 +37,131 @@ def model_images(episode: Episode, manifest: Manifest) -> Array:
     return np.array([[fit_square(image, size, manifest.resize_filter) for image in frame] for frame in views])
 
 
-class Frames:
-    """Everything but the images, which stay on disk."""
+def survey(dataset: Dataset) -> tuple[list[str], str]:
+    """Each episode's instruction, and a digest of everything but the images and labels."""
+    instructions, digest = [], hashlib.sha256()
+    for index in range(len(dataset)):
+        episode = dataset.read(index, images=False)
+        instructions.append(episode.instruction)
+        for part in (episode.instruction.encode(), episode.state.tobytes(), episode.action.tobytes()):
+            digest.update(part)
+    return instructions, digest.hexdigest()[:16]
 
-    def __init__(self, dataset: Dataset, episodes: list[Episode], manifest: Manifest, tokenizer: WordTokenizer) -> None:
-        self.dataset, self.manifest = dataset, manifest
-        lengths = torch.tensor([len(episode.action) for episode in episodes])
-        self.episode = torch.arange(len(episodes)).repeat_interleave(lengths)
-        self._last_frame = (lengths.cumsum(0) - 1)[self.episode]
-        states = np.concatenate([episode.state for episode in episodes])
-        self.state = torch.from_numpy(normalise(states, manifest.state_normalisation))
-        actions = np.concatenate([episode.action for episode in episodes])
-        self._action = torch.from_numpy(normalise(actions, manifest.action_normalisation))
-        self._disturbed = torch.from_numpy(np.concatenate([episode.disturbed for episode in episodes]))
-        prompts = [torch.from_numpy(tokenizer.encode(episode.instruction)) for episode in episodes]
-        self._tokens = pad_sequence(prompts, batch_first=True, padding_value=-1)
+
+def chunk_normalisation(dataset: Dataset, actions: Normalisation, horizon: int) -> Normalisation:
+    """Relative joints count from a chunk's first frame, and so range further than those of single frames."""
+    if dataset.conventions.joint_action == "absolute":
+        return actions
+    offsets = []
+    for index in range(0, len(dataset), len(dataset) // _SAMPLED_EPISODES + 1):
+        episode = dataset.read(index, images=False)
+        joints = episode.state[:, :-1]
+        targets = joints + episode.action[:, _JOINTS]
+        stride = len(joints) // _SAMPLED_CHUNKS + 1
+        offsets += [targets[row : row + horizon] - joints[row] for row in range(0, len(joints), stride)]
+    fitted, centre, scale = fit_normalisation(np.concatenate(offsets)), list(actions.centre), list(actions.scale)
+    centre[_JOINTS], scale[_JOINTS] = fitted.centre, np.maximum(fitted.scale, scale[_JOINTS])
+    return Normalisation(centre=tuple(centre), scale=tuple(scale))
+
+
+def _padded(prompts: Sequence[Array]) -> Tensor:
+    return pad_sequence([torch.from_numpy(prompt) for prompt in prompts], batch_first=True, padding_value=-1)
+
+
+class Frames:
+    """Everything but the images. `scratch` is a folder on a disk, which the system's temporary one may not be."""
+
+    def __init__(self, dataset: Dataset, manifest: Manifest, tokenizer: Tokenizer, scratch: Path) -> None:
+        self.dataset, self.manifest, self.tokenizer, self._scratch = dataset, manifest, tokenizer, scratch
+        lengths = torch.tensor(list(dataset.lengths))
+        self._ends = lengths.cumsum(0)
+        self.starts = self._ends - lengths
+        self.episode = self._column(np.int64)
+        self.state = self._column(np.float32, manifest.state_size)
+        self._action = self._column(np.float32, manifest.action_size)
+        self._disturbed = self._column(np.bool_)
+        self.instructions: list[str] = []
+        # The rows that a chunk may start from: those to train on fill it from the front, the held-out from the back.
+        usable, front, back, prompts = self._column(np.int64), 0, len(self), []
+        for index in range(len(dataset)):
+            episode, rows = dataset.read(index, images=False), self.rows_of(index)
+            self.episode[rows] = index
+            self.state[rows] = torch.from_numpy(normalise(episode.state, manifest.state_normalisation))
+            self._action[rows] = torch.from_numpy(normalise(episode.action, manifest.action_normalisation))
+            self._disturbed[rows] = torch.from_numpy(episode.disturbed)
+            self.instructions.append(episode.instruction)
+            try:  # three-digit bins make the longest prompt, so one that is too long is found now
+                prompts.append(tokenizer.encode(episode.instruction, np.ones(manifest.state_size, np.float32)))
+            except InputError as error:
+                raise InputError(f"episode {index}: {error}") from error
+            calm = (~self._disturbed[rows]).nonzero()[:, 0] + rows.start
+            if index % _HELD_OUT_EVERY:
+                usable[front : (front := front + len(calm))] = calm
+            else:
+                usable[back - len(calm) : back] = calm
+                back -= len(calm)
+        self.training_rows, self.held_out_rows = usable[:front], usable[back:]
+        self.training_episodes = torch.arange(len(dataset)).remainder(_HELD_OUT_EVERY).nonzero()[:, 0]
+        self._tokens = _padded(prompts)
+
+    def __len__(self) -> int:
+        return int(self._ends[-1])
+
+    def _column(self, dtype: type | np.dtype, *shape: int) -> Tensor:
+        with tempfile.TemporaryFile(dir=self._scratch) as file:
+            return torch.from_numpy(np.memmap(file, dtype, "w+", shape=(len(self), *shape)))
+
+    def rows_of(self, episode: int) -> slice:
+        return slice(int(self.starts[episode]), int(self._ends[episode]))
+
+    def images(self, row: int) -> Array:
+        episode = int(self.episode[row])
+        frame = row - int(self.starts[episode])
+        return np.asarray(model_images(self.dataset.read(episode, slice(frame, frame + 1)), self.manifest)[0])
+
+    def tokens(self, row: int) -> Array:
+        return self.tokenizer.encode(self.instructions[int(self.episode[row])], self.state[row].numpy())
 
     def prompts(self, episodes: Tensor) -> tuple[Tensor, Tensor]:
-        """Padded tokens, and which of them are real."""
+        """Padded tokens, and which of them are real. For prompts that hold no state."""
         tokens = self._tokens[episodes]
         tokens = tokens[:, (tokens >= 0).any(0)]
         return tokens.clamp(min=0), tokens >= 0
 
+    def prompts_at(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        if self.manifest.prompt_form not in ("state", "padded-state"):
+            return self.prompts(self.episode[rows])
+        tokens = _padded([self.tokens(row) for row in rows.tolist()])
+        return tokens.clamp(min=0), tokens >= 0
+
     def chunks(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """The actions from each row on, and the weight of each in the loss.
+        """The actions from each row on, as wide as the network's, and the weight of each in the loss.
 
         Steps past the episode's end, or after a disturbance that the frame could not foresee, weigh nothing.
         """
-        steps = rows[:, None] + torch.arange(self.manifest.network.horizon)
-        last = self._last_frame[rows, None]
-        disturbed = self._disturbed[steps.minimum(last)].int()
-        usable = (steps <= last) & (disturbed.cumsum(1) == disturbed)
-        return self._action[steps.minimum(last)], usable[..., None].float()
+        manifest = self.manifest
+        wanted = rows[:, None] + torch.arange(manifest.network.horizon)
+        steps = wanted.minimum(self._ends[self.episode[rows], None] - 1)
+        disturbed = self._disturbed[steps].int()
+        usable = (steps == wanted) & (disturbed.cumsum(1) == disturbed)
+        actions = self._action[steps]
+        if manifest.joint_action == "relative":  # to each step's own joints in the data, to the observed ones in flight
+            gain = torch.tensor(manifest.state_normalisation.scale[:-1])
+            gain /= torch.tensor(manifest.action_normalisation.scale[_JOINTS])
+            actions[..., _JOINTS] += gain * (self.state[steps] - self.state[rows, None])[..., :-1]
+        return functional.pad(actions, (0, manifest.network.action_width - actions.shape[-1])), usable[
+            ..., None
+        ].float()
 
-    def undisturbed(self) -> Tensor:
-        return (~self._disturbed).nonzero()[:, 0]
+    @torch.no_grad()
+    def cached(self, path: Path, compute: Callable[[int], Tensor]) -> Tensor:
+        """A row for each frame, mapped from `path`. If that is missing, `compute(episode)` gives each one's rows."""
+        if not path.exists():
+            for index in progress(range(len(self.dataset)), path.stem, len(self.dataset)):
+                rows = compute(index)
+                if index == 0:
+                    features = self._column(rows.numpy().dtype, *rows.shape[1:])
+                features[self.rows_of(index)] = rows
+            with atomic(path) as draft:
+                save_file({path.stem: features}, draft)
+        return read_tensors(path)[path.stem]

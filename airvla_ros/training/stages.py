@@ -1,28 +1,32 @@
-"""The optimisation loop that every stage shares, with a checkpoint to resume from."""
+"""The optimisation loop that every stage shares."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
-from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from airvla_ros.spec.files import atomic
-from airvla_ros.spec.progress import console, progress
+from airvla_ros.spec.errors import InputError
+from airvla_ros.spec.progress import progress
+from airvla_ros.training.curves import Curves
+from airvla_ros.training.snapshots import restore, save, whole
 
-_CLIP_NORM = 1.0
-_CHECKPOINT_STEPS = 250
+CLIP_NORM = 1.0
 
 
 @dataclass(frozen=True)
 class Schedule:
     steps: int
-    batch: int
+    batch: int  # over all processes and accumulated passes
     peak_rate: float
     warmup: int
     final_rate: float
+    save_every: int = field(default=250, compare=False)
 
     def rate(self, step: int) -> float:
         if step < self.warmup:
@@ -31,49 +35,83 @@ class Schedule:
         return self.final_rate + (self.peak_rate - self.final_rate) * (1 + math.cos(math.pi * done)) / 2
 
     def scaled(self, factor: float) -> "Schedule":
-        steps = max(round(self.steps * factor), 1)
-        return Schedule(steps, self.batch, self.peak_rate, int(self.warmup * factor), self.final_rate)
+        return replace(self, steps=max(round(self.steps * factor), 1), warmup=int(self.warmup * factor))
+
+
+class Stage(NamedTuple):
+    schedule: Schedule
+    checkpoint: Path
+    seed: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The stages of a run, in order, and the folder of their checkpoints."""
+
+    schedules: dict[str, Schedule]
+    folder: Path
+    seed: int
+
+    def __getitem__(self, name: str) -> Stage:
+        seed = self.seed * 10 + list(self.schedules).index(name)
+        return Stage(self.schedules[name], self.folder / f"{name}.safetensors", seed)
+
+
+class Step(NamedTuple):
+    loss: float
+    waited: float = 0.0  # seconds, for its batch
+
+
+# Given the seeds of the steps to come, it leaves each one's gradients in the parameters, and yields.
+Gradients = Callable[[Sequence[int]], Iterator[Step]]
+
+
+def new_optimiser(trained: nn.Module) -> torch.optim.Optimizer:
+    return torch.optim.AdamW(trained.parameters(), betas=(0.9, 0.95), weight_decay=0.01, fused=True)
+
+
+def descend(
+    trained: nn.Module,
+    gradients: Gradients,
+    stage: Stage,
+    held_out_loss: Callable[[], float] | None = None,
+    writes: bool = True,
+) -> None:
+    """Run what is left of `stage`. A step depends on its seed alone, so a resumed run ends the same."""
+    schedule, checkpoint, seed = stage
+    parameters, optimiser = list(trained.parameters()), new_optimiser(trained)
+    first = restore(checkpoint, trained, optimiser) if checkpoint.exists() else 0
+    if not (steps := range(first, schedule.steps)):
+        return
+    passes = gradients([seed * 1_000_003 + step for step in steps])
+    with closing(Curves(checkpoint, first, writes)) as curves:
+        for step in progress(steps, checkpoint.stem, len(steps)):
+            began = time.perf_counter()
+            optimiser.zero_grad()
+            loss, waited = next(passes)
+            norm = float(whole(nn.utils.clip_grad_norm_(parameters, CLIP_NORM)))
+            if not math.isfinite(norm):
+                raise InputError(f"{checkpoint.stem} diverged: the gradient of step {step + 1} is not finite")
+            optimiser.param_groups[0]["lr"] = rate = schedule.rate(step)
+            optimiser.step()
+            seconds, done = time.perf_counter() - began, step + 1
+            curves.add(done, loss=loss, gradient_norm=norm, learning_rate=rate, seconds=seconds, seconds_waiting=waited)
+            if done % schedule.save_every == 0 or done == schedule.steps:
+                curves.sum_up(done, held_out_loss() if held_out_loss else None)
+                save(checkpoint, done, trained, optimiser, writes)
+        optimiser.zero_grad()
 
 
 def optimise(
     trained: nn.Module, loss: Callable[[int], Tensor], schedule: Schedule, checkpoint: Path, seed: int
 ) -> None:
-    """Minimise `loss(batch size)` over `trained`. Each step seeds itself, so a resumed run ends the same."""
-    parameters = dict(trained.named_parameters())
-    optimiser = torch.optim.AdamW(parameters.values(), betas=(0.9, 0.95), weight_decay=0.01, fused=True)
-    first = _restore(checkpoint, parameters, optimiser) if checkpoint.exists() else 0
-    losses = []
-    for step in progress(range(first, schedule.steps), checkpoint.stem, schedule.steps - first):
-        torch.manual_seed(seed * 1_000_003 + step)
-        optimiser.param_groups[0]["lr"] = schedule.rate(step)
-        optimiser.zero_grad()
-        value = loss(schedule.batch)
-        value.backward()
-        nn.utils.clip_grad_norm_(parameters.values(), _CLIP_NORM, error_if_nonfinite=True)
-        optimiser.step()
-        losses.append(value.item())
-        if (step + 1) % _CHECKPOINT_STEPS == 0 or step + 1 == schedule.steps:
-            _save(checkpoint, step + 1, parameters, optimiser)
-            console.print(f"{checkpoint.stem}: step {step + 1}, loss {sum(losses) / len(losses):.4f}")
-            losses.clear()
+    """Minimise `loss(batch size)` over `trained`, in this process alone. Torch is seeded before each call."""
 
+    def gradients(seeds: Sequence[int]) -> Iterator[Step]:
+        for step_seed in seeds:
+            torch.manual_seed(step_seed)
+            value = loss(schedule.batch)
+            value.backward()
+            yield Step(value.item())
 
-def _save(path: Path, step: int, parameters: dict[str, nn.Parameter], optimiser: torch.optim.Optimizer) -> None:
-    tensors = {"step": torch.tensor(step)}
-    for name, parameter in parameters.items():
-        for part, tensor in {"value": parameter.data, **optimiser.state[parameter]}.items():
-            tensors[f"{name}:{part}"] = tensor.contiguous()
-    with atomic(path) as draft:
-        save_file(tensors, draft, metadata={"format_version": "1"})
-
-
-def _restore(path: Path, parameters: dict[str, nn.Parameter], optimiser: torch.optim.Optimizer) -> int:
-    tensors = load_file(path)
-    step = int(tensors.pop("step"))
-    for key, tensor in tensors.items():
-        name, part = key.split(":")
-        if part == "value":
-            parameters[name].data.copy_(tensor)
-        else:
-            optimiser.state[parameters[name]][part] = tensor.clone()
-    return step
+    descend(trained, gradients, Stage(schedule, checkpoint, seed))

@@ -1,142 +1,178 @@
-"""Train nano from demonstrations: warm the stem up, then the paper's two stages."""
+"""From demonstrations to a bundle: any warm-up of the stem, then the paper's two stages."""
 
-from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 import torch
-from safetensors.torch import load_file, save_file
-from torch import Tensor
 
-from airvla_ros.data.episodes import Dataset, Episode
-from airvla_ros.model.flow import draw_times, flow_errors
-from airvla_ros.model.network import Network, with_experts
-from airvla_ros.model.stem import KeypointStem
-from airvla_ros.spec.bundle import VOCABULARY_FILE, Bundle, Manifest
+from airvla_ros.data.datasets import Dataset, open_dataset
+from airvla_ros.data.statistics import normalisations
+from airvla_ros.model.network import Network, with_experts, with_movement
+from airvla_ros.model.weights import load_network
+from airvla_ros.spec.bundle import WEIGHTS_FILE, Bundle, Manifest
 from airvla_ros.spec.errors import InputError
-from airvla_ros.spec.files import Document, atomic, read_document, write_document
-from airvla_ros.spec.network import MovementConfig, nano
+from airvla_ros.spec.files import atomic, read_document, validate
+from airvla_ros.spec.network import MovementConfig, SiglipSize
 from airvla_ros.spec.progress import console
-from airvla_ros.spec.signals import Array
-from airvla_ros.training.frames import Frames, model_images
+from airvla_ros.spec.robot import RobotConfig
+from airvla_ros.spec.variants import VARIANTS
+from airvla_ros.training.flow_stages import FlowTrainer
+from airvla_ros.training.frames import Frames, chunk_normalisation, survey
+from airvla_ros.training.machine import Machine, Resources
 from airvla_ros.training.package import write_bundle
-from airvla_ros.training.stages import Schedule, optimise
-from airvla_ros.training.warm_up import locate_all, train_locator, train_summary
-from airvla_ros.transforms.actions import fit_normalisation
-from airvla_ros.transforms.prompt import WordTokenizer
-
-SCHEDULES = {
-    "locator": Schedule(steps=3000, batch=16, peak_rate=6e-3, warmup=50, final_rate=5e-5),
-    "summary": Schedule(steps=6000, batch=256, peak_rate=1e-3, warmup=100, final_rate=1e-5),
-    "stage1": Schedule(steps=5000, batch=48, peak_rate=1e-3, warmup=150, final_rate=1e-5),
-    "stage2": Schedule(steps=750, batch=48, peak_rate=1e-4, warmup=100, final_rate=1e-5),
-}
-_NOISE_DRAWS = 3  # for each observation, since its prefix is then paid for once
-_HELD_OUT_EVERY = 40
+from airvla_ros.training.presets import PRESETS, Precision, Preset
+from airvla_ros.training.recipes import Recipe, choose_recipe
+from airvla_ros.training.runs import RUN_FILE, Run, claim, occupied
+from airvla_ros.training.stages import Plan
+from airvla_ros.training.views import CachedViews, StreamedViews, Views
+from airvla_ros.training.warm_up import train_summary
 
 
-class Run(Document):
-    """What a folder of checkpoints belongs to."""
+@dataclass(frozen=True)
+class Settings:
+    """None leaves a setting to the preset, and the preset to the bundle that training starts from."""
 
-    format_version: Literal[1] = 1
-    manifest: Manifest
-    frames: int
-    seed: int
-    length: float
-
-
-def _manifest(dataset: Dataset, episodes: list[Episode], tokenizer: WordTokenizer) -> Manifest:
-    conventions = dataset.conventions
-    if conventions.joint_action != "absolute":
-        raise InputError("training needs a dataset with absolute joint actions")
-    return Manifest(
-        **dict(conventions),
-        network=nano(len(conventions.cameras), conventions.state_size, conventions.action_size, len(tokenizer)),
-        resize_filter="area",
-        prompt_form="words",
-        state_normalisation=fit_normalisation(np.concatenate([episode.state for episode in episodes])),
-        action_normalisation=fit_normalisation(np.concatenate([episode.action for episode in episodes])),
-    )
+    preset: str | None = None
+    start: str | Path | None = None
+    config: RobotConfig | None = None
+    variant: str = "full"
+    experts: int | None = None
+    length: float = 1
+    seed: int = 0
+    precision: Precision | None = None
+    reuse: Path | None = None
+    export: bool | None = None
 
 
-def _claim(checkpoints: Path, run: Run) -> None:
-    path = checkpoints / "run.json"
-    if path.exists() and read_document(Run, path) != run:
-        raise InputError(f"{checkpoints} holds a run with other data or settings; remove it or choose another output")
-    write_document(run, path)
+def _preset_name(settings: Settings, start: Bundle | None) -> str:
+    pretrained = start is not None and isinstance(start.manifest.network.vision, SiglipSize)
+    if settings.preset == "paper" and not pretrained:
+        raise InputError(
+            "the paper's preset starts from π0.5: make a bundle with `airvla import`, and give it as --start"
+        )
+    return settings.preset or ("paper" if pretrained else "nano")
 
 
-def _flow_loss(network: Network, frames: Frames, keypoints: Tensor, rows: Tensor) -> Tensor:
-    assert isinstance(network.vision, KeypointStem)
-    seen = network.vision.summary(keypoints[rows], frames.state[rows])
-    prefix = network.read(seen, *frames.prompts(frames.episode[rows])).repeated(_NOISE_DRAWS)
-    actions, weights = frames.chunks(rows.repeat_interleave(_NOISE_DRAWS))
-    errors = flow_errors(network, prefix, actions, torch.randn_like(actions), draw_times(len(actions)))
-    return (errors * weights).mean() / weights.mean()
+def _tuned(preset: Preset, recipe: Recipe, settings: Settings, resources: Resources) -> Preset:
+    schedules = recipe.schedules | {name: recipe.schedules.get(name, plan) for name, plan in preset.schedules.items()}
+    for name, schedule in schedules.items():
+        schedules[name] = replace(
+            schedule.scaled(settings.length), save_every=resources.save_every or schedule.save_every
+        )
+    chosen = {"precision": settings.precision, "export": settings.export, "recompute": resources.recompute}
+    changes: dict = {name: value for name, value in chosen.items() if value is not None}
+    return replace(preset, schedules=schedules, **changes)
 
 
-def _examples(frames: Frames, tokenizer: WordTokenizer) -> Iterator[tuple[Array, Array, Array]]:
+def _movements(settings: Settings, start: Bundle | None) -> tuple[MovementConfig | None, MovementConfig | None]:
+    """The movement decoders of the two stages."""
+    if settings.variant not in VARIANTS:
+        raise InputError(f"the variant '{settings.variant}' is not one of {', '.join(VARIANTS)}")
+    first = last = VARIANTS[settings.variant]
+    if last is not None:
+        last = validate(MovementConfig, dict(last) | {"experts": settings.experts or last.experts}, "--experts")
+        first = last.model_copy(update={"experts": 1})
+    elif settings.experts not in (None, 1):
+        raise InputError(f"the variant {settings.variant} has no experts")
+    if start and (found := start.manifest.network.movement):
+        if found not in (first, last):
+            raise InputError(f"{start.folder} already has the decoders of another variant or number of experts")
+        return found, last
+    return first, last
+
+
+def _manifest(data: Path, dataset: Dataset, recipe: Recipe, movement: MovementConfig | None) -> Manifest:
+    state, action = normalisations(dataset)
+    described = {
+        "network": recipe.network.model_copy(update={"movement": movement}),
+        "state_normalisation": state,
+        "action_normalisation": chunk_normalisation(dataset, action, recipe.network.horizon),
+    }
+    return validate(Manifest, dict(dataset.conventions) | recipe.inputs | described, data)
+
+
+def _first_network(run: Run, start: Bundle | None) -> Network:
+    torch.manual_seed(run.seed)
+    if start is None:
+        return Network(run.manifest.network.model_copy(update={"movement": run.first_movement}))
+    network = load_network(start.manifest.network, start.file(WEIGHTS_FILE))
+    return network if network.config.movement else with_movement(network, run.first_movement)
+
+
+def _views(network: Network, frames: Frames, recipe: Recipe, plan: Plan, machine: Machine) -> Views:
+    if recipe.warm_up is None:
+        return StreamedViews(frames, machine.workers)
+    with machine.main_first():  # the others then find it done
+        features = recipe.warm_up(network, frames, plan)
+        train_summary(network, frames, features, plan)
+    return CachedViews(features)
+
+
+def _examples(frames: Frames) -> list[tuple]:
     """A few moments spread over the first episode, which is held out."""
-    episode = frames.dataset.read(0)
-    images = model_images(episode, frames.manifest)
-    for row in np.linspace(0, len(images) - 1, 4, dtype=int):
-        yield images[row], tokenizer.encode(episode.instruction), frames.state[row].numpy()
+    count = 2 if isinstance(frames.manifest.network.vision, SiglipSize) else 4  # every load replays them
+    rows = np.linspace(0, frames.rows_of(0).stop - 1, count, dtype=int).tolist()
+    return [(frames.images(row), frames.tokens(row), frames.state[row].numpy()) for row in rows]
 
 
-def train(data: Path, out: Path, length: float = 1, seed: int = 0) -> tuple[Bundle, float]:
+def train(
+    data: Path, out: Path, settings: Settings | None = None, machine: Machine | None = None
+) -> tuple[Bundle, float]:
     """Return the bundle and its loss on held-out episodes. Run again, it resumes from its checkpoints."""
+    settings, machine = settings or Settings(), machine or Machine(Resources())
     if out.exists():
         raise InputError(f"{out} already exists")
-    dataset = Dataset(data)
+    start = Bundle.open(settings.start) if settings.start else None
+    preset_name, (first, last) = _preset_name(settings, start), _movements(settings, start)
+    dataset = open_dataset(data, settings.config)
+    for warning in dataset.warnings:
+        console.print(warning)
     if len(dataset) < 2:
         raise InputError(f"{data} holds one episode; training needs another to hold out")
-    episodes = [dataset.read(index, images=False) for index in range(len(dataset))]
-    tokenizer = WordTokenizer.fit(episode.instruction for episode in episodes)
-    manifest = _manifest(dataset, episodes, tokenizer)
-    frames = Frames(dataset, episodes, manifest, tokenizer)
-    checkpoints = out.with_name(f"{out.name}.checkpoints")
-    _claim(checkpoints, Run(manifest=manifest, frames=len(frames.state), seed=seed, length=length))
+    instructions, digest = survey(dataset)
+    recipe = choose_recipe(data, dataset, instructions, start)
+    preset = _tuned(PRESETS[preset_name], recipe, settings, machine.resources)
+    machine.shares(preset.schedules["stage1"].batch)  # refused now, not after the warm-up
+    run = Run(
+        manifest=_manifest(data, dataset, recipe, last),
+        frames=int(sum(dataset.lengths)),
+        seed=settings.seed,
+        length=settings.length,
+        data=digest,
+        start=start.fingerprint if start else None,
+        preset=preset_name,
+        precision=preset.precision,
+        first_movement=first,
+        schedules=preset.schedules,
+    )
+    plan = Plan(preset.schedules, out.with_name(f"{out.name}.checkpoints"), run.seed)
 
-    def plan(stage: str) -> tuple[Schedule, Path, int]:
-        return (
-            SCHEDULES[stage].scaled(length),
-            checkpoints / f"{stage}.safetensors",
-            seed * 10 + list(SCHEDULES).index(stage),
-        )
+    with occupied(plan.folder, out) if machine.is_main else nullcontext():
+        if machine.is_main:
+            claim(plan.folder, run, settings.reuse)
+        machine.wait()
+        manifest = read_document(Run, plan.folder / RUN_FILE).manifest  # with the statistics that the run began with
+        frames = Frames(dataset, manifest, recipe.tokenizer, plan.folder)
+        examples = _examples(frames)
+        network = _first_network(run, start)
+        trainer = FlowTrainer(frames, _views(network, frames, recipe, plan, machine), preset, machine)
+        network = trainer.run(network, plan["stage1"])
+        if first != last:
+            torch.manual_seed(run.seed)
+            network = with_experts(network, manifest.network.experts)
+        network = trainer.run(network, plan["stage2"])
+        held_out_loss = trainer.held_out_loss(network)
+        console.print(f"held-out loss {held_out_loss:.4f}")
+        if machine.is_main:
+            with atomic(out) as draft:
+                draft.mkdir()
+                recipe.save_tokenizer(draft)
+                bundle = write_bundle(draft, manifest, network, examples)
+                if preset.export:
+                    from airvla_ros.training.export import export  # ONNX takes seconds to import
 
-    rows = frames.undisturbed()
-    held_out = frames.episode[rows] % _HELD_OUT_EVERY == 0
-    rows, held_out_rows = rows[~held_out], rows[held_out]
-
-    torch.manual_seed(seed)
-    network = Network(manifest.network.model_copy(update={"movement": MovementConfig(experts=1)}))
-    stem = network.vision
-    assert isinstance(stem, KeypointStem)
-    train_locator(stem.locator, frames, frames.episode[rows].unique(), *plan("locator"))
-    if not (located := checkpoints / "keypoints.safetensors").exists():
-        with atomic(located) as draft:
-            save_file({"keypoints": locate_all(stem.locator, frames)}, draft)
-    keypoints = load_file(located)["keypoints"]
-    torch.manual_seed(seed)
-    train_summary(stem.summary, frames, keypoints, rows, *plan("summary"))
-
-    def loss(batch: int) -> Tensor:
-        return _flow_loss(network, frames, keypoints, rows[torch.randint(len(rows), (batch,))])
-
-    optimise(network, loss, *plan("stage1"))
-    torch.manual_seed(seed)
-    network = with_experts(network, MovementConfig().experts).requires_grad_(False)
-    optimise(network.decoders.requires_grad_(), loss, *plan("stage2"))
-
-    with torch.no_grad():
-        torch.manual_seed(seed)
-        held_out_loss = float(
-            _flow_loss(network, frames, keypoints, held_out_rows[torch.randperm(len(held_out_rows))[:2048]])
-        )
-    console.print(f"held-out loss {held_out_loss:.4f}")
-    with atomic(out) as draft:
-        draft.mkdir()
-        tokenizer.save(draft / VOCABULARY_FILE)
-        write_bundle(draft, manifest, network, _examples(frames, tokenizer))
+                    export(bundle, "fp32", torch.get_num_threads())
+        machine.wait()
     return Bundle.open(out), held_out_loss

@@ -1,17 +1,21 @@
 """Pretraining for nano's stem. It stands in for the pretraining that π0.5 arrives with."""
 
 import functools
-from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from airvla_ros.model.stem import Locator, Summary
+from airvla_ros.model.network import Network
+from airvla_ros.model.stem import KeypointStem, Locator
 from airvla_ros.spec.progress import progress
 from airvla_ros.training.frames import Frames, model_images
-from airvla_ros.training.stages import Schedule, optimise
+from airvla_ros.training.stages import Plan, Schedule, Stage, optimise
 
+SCHEDULES = {
+    "locator": Schedule(steps=3000, batch=16, peak_rate=6e-3, warmup=50, final_rate=5e-5),
+    "summary": Schedule(steps=6000, batch=256, peak_rate=1e-3, warmup=100, final_rate=1e-5),
+}
 _LOCATOR_FRAMES = 24_000  # about 2 GB; neighbouring frames teach it little more
 
 
@@ -28,12 +32,10 @@ def _keypoint_loss(locator: Locator, logits: Tensor, labels: Tensor) -> Tensor:
     return functional.kl_div(predicted, wanted, reduction="none").sum(-1).mean() + 10 * miss.mean()
 
 
-def train_locator(
-    locator: Locator, frames: Frames, episodes: Tensor, schedule: Schedule, checkpoint: Path, seed: int
-) -> None:
+def _train_locator(locator: Locator, frames: Frames, stage: Stage) -> None:
     @functools.cache  # a finished stage never asks
     def samples() -> tuple[Tensor, Tensor, Tensor]:
-        stride = len(frames.episode) // _LOCATOR_FRAMES + 1
+        stride, episodes = len(frames) // _LOCATOR_FRAMES + 1, frames.training_episodes
         images, labels, sources = [], [], []
         for index in progress(episodes.tolist(), "images", len(episodes)):
             episode = frames.dataset.read(index, slice(index % stride, None, stride))
@@ -47,31 +49,34 @@ def train_locator(
         chosen = torch.randint(len(images), (batch,))
         return _keypoint_loss(locator, locator.logits(images[chosen], *frames.prompts(sources[chosen])), labels[chosen])
 
-    optimise(locator, loss, schedule, checkpoint, seed)
+    optimise(locator, loss, *stage)
 
 
-@torch.no_grad()
-def locate_all(locator: Locator, frames: Frames) -> Tensor:
-    """The keypoints of every frame. The locator is frozen from here on, so later stages never touch an image."""
-    keypoints = []
-    for index in progress(range(len(frames.dataset)), "keypoints", len(frames.dataset)):
-        images = torch.from_numpy(model_images(frames.dataset.read(index), frames.manifest))
-        for batch in images.split(16):
-            keypoints.append(locator(batch, *frames.prompts(torch.full((len(batch),), index))))
-    return torch.cat(keypoints)
+def locate_keypoints(network: Network, frames: Frames, plan: Plan) -> Tensor:
+    """Train the locator and give the keypoints of every frame, so that later stages never touch an image."""
+    assert isinstance(network.vision, KeypointStem)
+    locator = network.vision.locator
+    _train_locator(locator, frames, plan["locator"])
+
+    def locate(episode: int) -> Tensor:
+        batches = torch.from_numpy(model_images(frames.dataset.read(episode), frames.manifest)).split(16)
+        return torch.cat([locator(batch, *frames.prompts(torch.full((len(batch),), episode))) for batch in batches])
+
+    return frames.cached(plan.folder / "keypoints.safetensors", locate)
 
 
-def train_summary(
-    summary: Summary, frames: Frames, keypoints: Tensor, rows: Tensor, schedule: Schedule, checkpoint: Path, seed: int
-) -> None:
+def train_summary(network: Network, frames: Frames, features: Tensor, plan: Plan) -> None:
     """Regress the chunk through a head that is then thrown away, so that the tokens hold what the expert needs."""
-    manifest = frames.manifest
-    head = nn.Linear(summary.outputs.out_features, manifest.network.horizon * manifest.action_size)
+    config, rows, summary = network.config, frames.training_rows, network.vision.get_submodule("summary")
+    with torch.no_grad():
+        width = summary(features[:1], frames.state[:1]).numel()
+    torch.manual_seed(plan.seed)
+    head = nn.Linear(width, config.horizon * config.action_width)
 
     def loss(batch: int) -> Tensor:
         chosen = rows[torch.randint(len(rows), (batch,))]
         actions, weights = frames.chunks(chosen)
-        predicted = head(summary(keypoints[chosen], frames.state[chosen]).flatten(1)).view_as(actions)
+        predicted = head(summary(features[chosen], frames.state[chosen]).flatten(1)).view_as(actions)
         return (weights * functional.smooth_l1_loss(predicted, actions, reduction="none", beta=0.05)).mean()
 
-    optimise(nn.ModuleDict({"summary": summary, "head": head}), loss, schedule, checkpoint, seed)
+    optimise(nn.ModuleDict({"summary": summary, "head": head}), loss, *plan["summary"])

@@ -1,0 +1,103 @@
+"""The paper's two stages: flow matching on the whole network, then on its decoders."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from airvla_ros.model.flow import draw_times
+from airvla_ros.model.network import Network
+from airvla_ros.model.weights import assemble
+from airvla_ros.training.frames import Frames
+from airvla_ros.training.machine import Machine
+from airvla_ros.training.objective import Batch
+from airvla_ros.training.presets import Preset
+from airvla_ros.training.snapshots import steps_done, weights
+from airvla_ros.training.stages import Stage, Step, descend
+from airvla_ros.training.views import Views
+
+# What each stage trains, by its name in the network. The decoders are the router, the experts, the grasp projector
+# and the manipulation decoder.
+TRAINED = {"stage1": "", "stage2": "decoders"}
+_CURVE_FRAMES, _FINAL_FRAMES = 128, 2048  # held-out frames scored at each checkpoint, and at the end
+
+
+def _draw(pool: Tensor, batch: int, generator: torch.Generator) -> Tensor:
+    return pool[torch.randint(len(pool), (batch,), generator=generator)]
+
+
+@dataclass(frozen=True)
+class FlowTrainer:
+    frames: Frames
+    views: Views
+    preset: Preset
+    machine: Machine
+
+    def _steps(
+        self, objective: nn.Module, pool: Tensor, batch: int, seeds: Sequence[int], learn: bool
+    ) -> Iterator[Step]:
+        """Every process draws the whole batch and its noise, and takes its share, so their number changes nothing."""
+        frames, machine, draws = self.frames, self.machine, self.preset.noise_draws
+        shares = machine.shares(batch)
+        ahead = (_draw(pool, batch, torch.Generator().manual_seed(seed)) for seed in seeds)
+        shown = self.views(rows[share] for rows in ahead for share in shares)
+        for seed in seeds:
+            rows = _draw(pool, batch, torch.manual_seed(seed))
+            actions, weight = frames.chunks(rows.repeat_interleave(draws))
+            noise, times = torch.randn_like(actions), draw_times(len(actions))
+            total, waited = torch.zeros((), device=machine.device), 0.0
+            for share in shares:
+                began = time.perf_counter()
+                views, whole = next(shown)
+                waited += time.perf_counter() - began
+                own, drawn = rows[share], (share[:, None] * draws + torch.arange(draws)).flatten()
+                counted = weight[drawn] * whole.repeat_interleave(draws)[:, None, None]
+                parts = (
+                    views,
+                    *frames.prompts_at(own),
+                    frames.state[own],
+                    actions[drawn],
+                    counted,
+                    noise[drawn],
+                    times[drawn],
+                )
+                with torch.set_grad_enabled(learn):
+                    loss = objective(Batch(*(part.to(machine.device) for part in parts))) / weight.mean()
+                    loss = loss * (len(share) * machine.processes / batch)
+                if learn:
+                    # Averaged over the processes at every pass: holding gradients back would take a second copy.
+                    loss.backward()
+                total += loss.detach()
+            yield Step(machine.mean(total), waited)
+
+    def _held_out_loss(self, objective: nn.Module, count: int) -> float:
+        """On the same frames and noise every time, and for every variant."""
+        pool, batch = self.frames.held_out_rows, self.preset.schedules["stage1"].batch
+        seeds = range(math.ceil(min(count, len(pool)) / batch))
+        objective.eval()
+        losses = [step.loss for step in self._steps(objective, pool, batch, seeds, learn=False)]
+        objective.train()
+        return sum(losses) / len(losses)
+
+    def held_out_loss(self, network: Network) -> float:
+        with self.machine.prepared(network, "decoders", self.views.cached, self.preset) as (objective, _):
+            return self._held_out_loss(objective, _FINAL_FRAMES)
+
+    def run(self, network: Network, stage: Stage) -> Network:
+        """`network` after the stage, with the trained weights mapped from its checkpoint."""
+        machine, part = self.machine, TRAINED[stage.checkpoint.stem]
+        if steps_done(stage.checkpoint) < stage.schedule.steps:
+            with machine.prepared(network, part, self.views.cached, self.preset) as (objective, trained):
+                descend(
+                    trained,
+                    lambda seeds: self._steps(objective, self.frames.training_rows, stage.schedule.batch, seeds, True),
+                    stage,
+                    lambda: self._held_out_loss(objective, _CURVE_FRAMES),
+                    machine.is_main,
+                )
+        machine.wait()
+        learnt = {f"{part}.{name}".lstrip("."): tensor for name, tensor in weights(stage.checkpoint).items()}
+        return assemble(network.config, network.state_dict() | learnt)

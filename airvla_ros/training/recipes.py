@@ -1,0 +1,67 @@
+"""What is trained on a dataset: the network, its tokenizer, and the warm-up of its stem."""
+
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from airvla_ros.data.datasets import Dataset
+from airvla_ros.model.network import Network
+from airvla_ros.spec.bundle import TOKENIZER_FILE, VOCABULARY_FILE, Bundle
+from airvla_ros.spec.errors import InputError
+from airvla_ros.spec.network import NetworkConfig, nano
+from airvla_ros.training import warm_up
+from airvla_ros.training.frames import Frames
+from airvla_ros.training.stages import Plan, Schedule
+from airvla_ros.transforms.prompt import Tokenizer, WordTokenizer, load_tokenizer
+
+# Trains the part of the stem that then stays frozen, and returns `Frames.cached` features for `vision.summary`.
+# Called again, it must restore that part from its checkpoint, as `optimise` does.
+WarmUp = Callable[[Network, Frames, Plan], Tensor]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    network: NetworkConfig  # its movement decoder is replaced by the variant's
+    tokenizer: Tokenizer
+    save_tokenizer: Callable[[Path], object]  # into the bundle's folder
+    inputs: dict[str, Any]  # the manifest's keys on images and prompts
+    warm_up: WarmUp | None = None  # with none, the images are streamed and the stem learns with the rest
+    # The warm-up's stages, `summary` last. Any `stage1` and `stage2` after them replace the preset's.
+    schedules: dict[str, Schedule] = field(default_factory=dict)
+
+
+def choose_recipe(data: Path, dataset: Dataset, instructions: Sequence[str], start: Bundle | None) -> Recipe:
+    if start:
+        return _from_bundle(start, dataset, instructions)
+    conventions, tokenizer = dataset.conventions, WordTokenizer.fit(instructions)
+    labelled = "keypoints" in dataset.read(0, images=False).labels
+    return Recipe(
+        nano(len(conventions.cameras), conventions.state_size, conventions.action_size, len(tokenizer)),
+        tokenizer,
+        lambda folder: tokenizer.save(folder / VOCABULARY_FILE),
+        {"resize_filter": "area", "prompt_form": "words"},
+        warm_up.locate_keypoints if labelled else None,
+        warm_up.SCHEDULES if labelled else {},
+    )
+
+
+def _from_bundle(start: Bundle, dataset: Dataset, instructions: Sequence[str]) -> Recipe:
+    manifest, state_size = start.manifest, dataset.conventions.state_size
+    if (tokenizer := load_tokenizer(start)) is None:
+        raise InputError(f"{start.folder} has no tokenizer; run `airvla import` again with --tokenizer")
+    for instruction in dict.fromkeys(instructions):
+        if unknown := tokenizer.unknown_words(instruction):
+            raise InputError(f"{start.folder} does not know the word {unknown[0]!r}, in {instruction!r}")
+    if getattr(manifest.network.vision, "state_size", state_size) != state_size:
+        raise InputError(f"{start.folder} reads states of {manifest.state_size} values; the data has {state_size}")
+    names = [name for name in (VOCABULARY_FILE, TOKENIZER_FILE) if start.has(name)]
+    return Recipe(
+        manifest.network,
+        tokenizer,
+        lambda folder: [shutil.copyfile(start.file(name), folder / name) for name in names],
+        manifest.model_dump(include={"resize_filter", "prompt_form", "max_tokens"}),
+    )

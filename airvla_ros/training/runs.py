@@ -1,0 +1,144 @@
+"""A folder of checkpoints: what run it belongs to, and which of its stages another run may take over."""
+
+import fcntl
+import glob
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+from airvla_ros.spec.bundle import Manifest
+from airvla_ros.spec.conventions import Conventions
+from airvla_ros.spec.errors import InputError
+from airvla_ros.spec.files import Document, atomic, read_document, write_document
+from airvla_ros.spec.network import MovementConfig
+from airvla_ros.spec.progress import console
+from airvla_ros.training.curves import CURVES_FOLDER
+from airvla_ros.training.presets import Precision
+from airvla_ros.training.snapshots import steps_done
+from airvla_ros.training.stages import Plan, Schedule
+
+RUN_FILE = "run.json"
+_FLOW_STAGES = ("stage1", "stage2")
+_NORMALISATIONS = ("state_normalisation", "action_normalisation")
+
+
+class Run(Document):
+    """All that decides a run's result. Version 1 ends at `length`."""
+
+    format_version: Literal[1, 2] = 2
+    manifest: Manifest
+    frames: int
+    seed: int
+    length: float
+    data: str | None = None  # a digest
+    start: str | None = None  # the fingerprint of the bundle that it starts from
+    preset: str = "nano"
+    precision: Precision = "fp32"
+    first_movement: MovementConfig | None = MovementConfig(experts=1)  # that of stage 1
+    schedules: dict[str, Schedule] | None = None
+
+    def common(self) -> dict[str, Any]:
+        """What every stage depends on, under the names that a refusal gives."""
+        manifest = self.manifest
+        return {
+            "data": (self.frames, self.data, manifest.model_dump(include=set(Conventions.model_fields))),
+            "--seed": self.seed,
+            "--length": self.length,
+            "--start": self.start,
+            "--preset": self.preset,
+            "--precision": self.precision,
+            "network": manifest.network.model_copy(update={"movement": None}),
+            "warm-up": {name: plan for name, plan in (self.schedules or {}).items() if name not in _FLOW_STAGES},
+        }
+
+    def own(self, stage: str) -> dict[str, Any]:
+        """What stage 1 or 2 depends on besides that and the stage before it."""
+        movement = self.first_movement if stage == "stage1" else self.manifest.network.movement
+        return {"--variant or --experts": movement, f"schedule of {stage}": (self.schedules or {})[stage]}
+
+
+def _recorded(folder: Path, wanted: Run) -> Run:
+    run = read_document(Run, folder / RUN_FILE)
+    if run.format_version == 1:
+        return run.model_copy(update={"data": wanted.data, "schedules": wanted.schedules})
+    return run
+
+
+def _require_same(found: dict[str, Any], wanted: dict[str, Any], folder: Path, advice: str) -> None:
+    for name, value in wanted.items():
+        if found[name] != value:
+            raise InputError(f"{folder} holds a run with other data or settings ({name}); {advice}")
+
+
+def _statistics(run: Run) -> dict[str, Any]:
+    return {name: getattr(run.manifest, name) for name in _NORMALISATIONS}
+
+
+@contextmanager
+def occupied(folder: Path, out: Path) -> Iterator[None]:
+    """Keep other runs out, and clear away what a killed one was writing."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / ".lock").open("w") as lock:
+        try:
+            fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # unlike flock, not kept by a killed run's workers
+        except (BlockingIOError, PermissionError) as error:
+            raise InputError(f"another `airvla train` is writing to {folder}") from error
+        for draft in (*folder.glob(".*.draft"), *out.parent.glob(f".*.draft/{glob.escape(out.name)}")):
+            shutil.rmtree(draft if draft.parent == folder else draft.parent)
+        yield
+
+
+def claim(folder: Path, wanted: Run, reuse: Path | None) -> None:
+    """Begin `wanted` in `folder`, or make sure that it is the run there. Then take over what `reuse` has finished."""
+    begun = (folder / RUN_FILE).exists()
+    if begun:
+        source, advice = _recorded(folder, wanted), "remove it or choose another output"
+        _require_same(source.common(), wanted.common(), folder, advice)
+        for stage in _FLOW_STAGES:
+            _require_same(source.own(stage), wanted.own(stage), folder, advice)
+    if reuse:
+        if not (reuse / RUN_FILE).is_file():
+            raise InputError(f"--reuse needs a run's .checkpoints folder, and {reuse} has no {RUN_FILE}")
+        other, advice = _recorded(reuse, wanted), "it cannot be reused"
+        _require_same(other.common(), wanted.common(), reuse, advice)
+        if begun:
+            _require_same(_statistics(other), _statistics(source), reuse, advice)
+        # The weights that are taken over know the data by the statistics that they were trained with.
+        wanted = wanted.model_copy(update={"manifest": wanted.manifest.model_copy(update=_statistics(other))})
+        names = _reusable(reuse, other, wanted)
+    if not begun:
+        write_document(wanted, folder / RUN_FILE)
+    if reuse:
+        for name in names:
+            _take(reuse / name, folder / name)
+        console.print(f"taken from {reuse}: {', '.join(Path(name).stem for name in names)}")
+
+
+def _reusable(folder: Path, other: Run, wanted: Run) -> list[str]:
+    plan = Plan(other.schedules or {}, folder, other.seed)
+
+    def finished(stage: str) -> bool:
+        return steps_done(plan[stage].checkpoint) == plan[stage].schedule.steps
+
+    names = []
+    if all(finished(stage) for stage in plan.schedules if stage not in _FLOW_STAGES):
+        others = {RUN_FILE, CURVES_FOLDER, *(plan[stage].checkpoint.name for stage in _FLOW_STAGES)}
+        names = sorted(path.name for path in folder.glob("[!.]*") if path.name not in others and path.is_file())
+        for stage in _FLOW_STAGES:
+            if other.own(stage) != wanted.own(stage) or not finished(stage):
+                break
+            names.append(plan[stage].checkpoint.name)
+    if not names:
+        raise InputError(f"{folder} has finished no stage that this run shares; leave out --reuse")
+    return names
+
+
+def _take(source: Path, target: Path) -> None:
+    with atomic(target) as draft:
+        try:
+            os.link(source, draft)  # safe, since a checkpoint is replaced and never written into
+        except OSError:
+            shutil.copyfile(source, draft)
