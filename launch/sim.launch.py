@@ -14,6 +14,7 @@ def generate_launch_description() -> LaunchDescription:
             "config": "generic",
             "namespace": "",
             "use_sim_time": True,
+            "task": "pick_and_place",
             "seed": 0,
             "instruction": "",
             "domain": SIMULATION_DOMAIN,

@@ -12,7 +12,6 @@ from airvla_ros.nodes import action
 from airvla_ros.nodes.camera import CameraNode
 from airvla_ros.nodes.splitter import SplitterNode
 from airvla_ros.sim.score import Referee
-from airvla_ros.sim.tasks import TIME_LIMIT
 
 
 @pytest.mark.parametrize(("setup", "seed"), [("px4", 0), ("mavros_px4", 6), ("ardupilot", 8)])
@@ -31,7 +30,7 @@ def test_nano_completes_its_task(setup, seed, monkeypatch):
         rig.run(0.1)
         assert rig.aircraft.hand_over()
         referee = Referee(rig.world)
-        rig.until(lambda: referee.watch() or referee.success, TIME_LIMIT)
+        rig.until(lambda: referee.watch() or referee.success, rig.world.task.time_limit)
         assert not rig.aircraft.violations
         assert not rig.aircraft.failsafe
         assert not any(status.fault for status in rig.statuses)

@@ -23,7 +23,7 @@ from airvla_ros.nodes.graph import Graph, flight_nodes, ros_arguments
 from airvla_ros.nodes.processes import Processes
 from airvla_ros.nodes.shell import Executor
 from airvla_ros.sim.demonstrator import demonstrate
-from airvla_ros.sim.scene import CONTAINER_RADIUS, TABLE_HEIGHT
+from airvla_ros.sim.things import CONTAINER_RADIUS, TABLE_HEIGHT
 from airvla_ros.spec.robot import Fence, RobotConfig
 from airvla_ros.spec.signals import Command
 

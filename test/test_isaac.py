@@ -8,7 +8,7 @@ from std_msgs.msg import String
 from std_srvs.srv import SetBool
 from test_launch import launched
 
-from airvla_ros.sim.tasks import pick_and_place
+from airvla_ros.sim.suites import pick_and_place
 
 
 @pytest.mark.parametrize("rmw", ["rmw_fastrtps_cpp", "rmw_cyclonedds_cpp"])

@@ -6,20 +6,22 @@ from airvla_ros.cli.common import Json, Model, Seed, report
 def command(
     *,
     instruction: str | None = None,
+    task: str = "pick_and_place",
     seed: Seed = 0,
     model: Model = "nano",
     out: Path | None = None,
     json: Json = False,
 ) -> int:
-    """Fly a pick-and-place in the simulator through the three nodes, and keep a video and a bag.
+    """Fly a task in the simulator through the three nodes, and keep a video and a bag.
 
     Args:
         instruction: Such as "put the red cube on the plate". The scene's own by default.
+        task: One of the twelve that docs/simulator.md lists, such as open_and_stow.
         seed: The scene.
         out: A new folder for the results; by default one under `runs/`.
     """
     from airvla_ros.evaluation.demo import demo
 
-    result = demo(model, seed, instruction, out)
+    result = demo(model, task, seed, instruction, out)
     report(result, json)
     return 0 if result["success"] else 1

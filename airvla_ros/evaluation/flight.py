@@ -46,9 +46,12 @@ def run_episode(graph: Graph, report: Path) -> Outcome:
     return Outcome.load(report)
 
 
-def fly_over_ros(model: str, seed: int, instruction: str, bag: Path | None = None) -> Outcome:
+def fly_over_ros(
+    model: str, seed: int, instruction: str, bag: Path | None = None, task: str = "pick_and_place"
+) -> Outcome:
     with private_domain() as domain, tempfile.TemporaryDirectory() as scratch:
         report = Path(scratch, "outcome.npz")
         return run_episode(
-            sim_graph(model, seed=seed, instruction=instruction, domain=domain, report=report, bag=bag), report
+            sim_graph(model, seed=seed, instruction=instruction, domain=domain, report=report, bag=bag, task=task),
+            report,
         )

@@ -126,20 +126,25 @@ def sim_graph(
     use_sim_time: bool = True,
     report: Path | None = None,
     bag: Path | None = None,
+    task: str = "pick_and_place",
 ) -> Graph:
     """With `report`, the simulator writes the episode's outcome there when it is over."""
-    from airvla_ros.sim.tasks import pick_and_place
+    from airvla_ros.sim.suites import asking_for, make_task
 
     if not use_sim_time:
         raise InputError("the simulator stamps its messages with its own clock, so use_sim_time must be true")
-    task = pick_and_place(seed)
-    instruction = task.asking_for(instruction or task.instruction).instruction
+    scene = make_task(task, seed)
+    instruction = asking_for(scene, instruction or scene.instruction).instruction
     shared: Parameters = {"use_sim_time": True, "instruction": instruction}
     nodes = flight_nodes(model, config, "auto", shared, {"enabled": True})
     if bag:
         nodes.append(_node("recorder", shared | {"bag": str(bag)}))
     nodes.append(
-        _node("simulator", {"seed": seed, "instruction": instruction, "report": str(report or "")}, essential=True)
+        _node(
+            "simulator",
+            {"task": task, "seed": seed, "instruction": instruction, "report": str(report or "")},
+            essential=True,
+        )
     )
     return Graph(nodes, namespace, local_environment(domain))
 

@@ -17,7 +17,7 @@ from airvla_ros.nodes.shell import RELIABLE, Shell, run
 from airvla_ros.sim.cameras import Cameras
 from airvla_ros.sim.flight_log import FlightLog
 from airvla_ros.sim.scene import CONVENTIONS
-from airvla_ros.sim.tasks import pick_and_place
+from airvla_ros.sim.suites import asking_for, make_task
 from airvla_ros.sim.world import World
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.robot import RobotConfig
@@ -32,8 +32,8 @@ class SimulatorNode(Shell):
     def __init__(self) -> None:
         super().__init__("simulator")
         self.config = RobotConfig.load("generic")
-        task = pick_and_place(self.parameter("seed", 0, "The scene."))
-        self.world = World(task.asking_for(inputs.instruction_parameter(self) or task.instruction))
+        task = make_task(self.parameter("task", "pick_and_place", "The task."), self.parameter("seed", 0, "The scene."))
+        self.world = World(asking_for(task, inputs.instruction_parameter(self) or task.instruction))
         self._report = self.parameter("report", "", "A file for the episode's outcome.")
         self.log = FlightLog(self.world)
         self._cameras = Cameras(self.world)

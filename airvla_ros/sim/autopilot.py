@@ -18,11 +18,11 @@ _MIXER = np.linalg.inv(np.array([(1, y, -x, spin * ROTOR_DRAG) for x, y, spin in
 
 
 class Autopilot:
-    """Trimmed once for hover. It learns of arm motion and payload only by being disturbed."""
+    """Trimmed once, for hover in the steady wind. Gusts, arm motion and payload only disturb it."""
 
-    def __init__(self, mass: float, centre_of_mass: Array) -> None:
+    def __init__(self, mass: float, centre_of_mass: Array, wind_force: Array) -> None:
         self._mass = mass
-        self._acceleration_trim = np.array([0, 0, GRAVITY])
+        self._acceleration_trim = np.array([0, 0, GRAVITY]) - wind_force / mass
         self._torque_trim = mass * GRAVITY * np.array([centre_of_mass[1], -centre_of_mass[0], 0])
 
     def thrusts(self, command: Array, rotation: Array, velocity: Array, body_rates: Array, dt: float) -> Array:

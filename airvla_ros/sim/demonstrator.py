@@ -4,7 +4,9 @@ import math
 
 import numpy as np
 
-from airvla_ros.sim.scene import CONTAINER_RADIUS, FINGER_TRAVEL, STOWED, TABLE_HEIGHT
+from airvla_ros.sim.scene import FINGER_TRAVEL, STOWED
+from airvla_ros.sim.tasks import WAIT, Step
+from airvla_ros.sim.things import CONTAINER_RADIUS, DRAWER_TRAVEL, TABLE_HEIGHT
 from airvla_ros.sim.world import World
 from airvla_ros.spec.signals import Array
 from airvla_ros.transforms.frames import rotate_about_z
@@ -14,43 +16,92 @@ _GRASP_POINT = np.array([-0.0694, 0, -0.7628])  # from the base, when reaching
 _CRUISE_HEIGHT = 0.38  # of the hand; the whole table is in view from here
 _SPEED, _CLIMB_SPEED, _YAW_RATE = 0.35, 0.3, 0.3
 _JOINT_STEP = 0.08
+_TURNED = REACHING - np.array([0, 0, 0, 0, 0, 0, 2.5])  # far past 75°, since closing on a cube can turn it back by 45°
+_PULL_SPEED, _OPEN_ENOUGH = 0.18, 0.355
+
+
+def finished(world: World, step: Step) -> bool:
+    """Judged by what a camera or a joint could tell too, so that a policy without memory can learn it."""
+    if step == WAIT:
+        return False
+    target = world.position(step.target)
+    if world.holding(step.target) or (
+        world.state[-1] < 0.8 * FINGER_TRAVEL and math.dist(target, world.grasp_point) < 0.04
+    ):
+        return False
+    if step.skill == "rotate":
+        return bool(world.state[-2] < _TURNED[-1] + 0.4)
+    if step.skill == "open":
+        return world.drawer_opening > _OPEN_ENOUGH - 0.03
+    return _over_container(world, step)
+
+
+def _over_container(world: World, step: Step) -> bool:
+    target = world.position(step.target)
+    return (
+        math.dist(target[:2], world.position(step.container)[:2]) < 0.7 * CONTAINER_RADIUS
+        and target[2] < TABLE_HEIGHT + 0.1
+    )
+
+
+def current_step(world: World) -> Step:
+    """The first that is not finished, or else the last."""
+    *earlier, last = world.task.steps
+    return next((step for step in earlier if not finished(world, step)), last)
 
 
 def demonstrate(world: World) -> Array:
     """One action, in the simulator's conventions."""
-    task, yaw, finger = world.task, world.odometry.yaw, world.state[-1]
-    target, container = world.position(task.target), world.position(task.container)
-    hand = world.position("base") + rotate_about_z(_GRASP_POINT, yaw)
-    holding = {"finger1", "finger2"} <= world.touching(task.target)
-    over_container = math.dist(target[:2], container[:2]) < 0.7 * CONTAINER_RADIUS
-
-    if over_container and not holding and target[2] < TABLE_HEIGHT + 0.1:
-        climb = np.clip(2 * (TABLE_HEIGHT + _CRUISE_HEIGHT - hand[2]), -_CLIMB_SPEED, _CLIMB_SPEED)
-        clear = hand[2] > TABLE_HEIGHT + 0.2
-        return np.hstack([0, 0, climb, 0, _toward(world, STOWED if clear else REACHING), FINGER_TRAVEL])
-
-    goal = container + np.array([0, 0, 0.05]) if holding else target
-    offset = rotate_about_z(goal - hand, -yaw)
-    distance, height = math.hypot(*offset[:2]), -offset[2]
+    step, yaw = current_step(world), world.odometry.yaw
+    if step == WAIT:
+        return np.hstack([np.zeros(4), world.state[:-1], FINGER_TRAVEL * (world.state[-1] > 0.85 * FINGER_TRAVEL)])
+    hand, target = world.position("base") + rotate_about_z(_GRASP_POINT, yaw), world.position(step.target)
+    holding = world.holding(step.target)
+    if finished(world, step) or (step.skill == "place" and not holding and _over_container(world, step)):
+        return _withdraw(world, step, hand[2] - TABLE_HEIGHT)
+    offset = rotate_about_z(target - hand, -yaw)
+    if step.skill == "rotate" and (holding or world.state[-2] < _TURNED[-1] + 0.4):
+        turning = holding and world.state[-2] > _TURNED[-1] + 0.2
+        return np.hstack([offset, 0, _toward(world, _TURNED), 0 if turning else FINGER_TRAVEL])
+    if step.skill == "open" and (holding or world.drawer_opening > _OPEN_ENOUGH - 0.03):
+        outward = rotate_about_z(world.data.body("drawer").xmat[::3], -yaw)
+        speed = np.clip(1.5 * (DRAWER_TRAVEL + 0.02 - world.drawer_opening), 0, _PULL_SPEED)
+        pulling = holding and world.drawer_opening < _OPEN_ENOUGH
+        return np.hstack(
+            [offset + pulling * speed * outward, 0, _toward(world, REACHING), 0 if pulling else FINGER_TRAVEL]
+        )
     if holding:
-        close = not (distance < 0.055 and height < 0.035)
-        wanted_height = np.interp(distance, (0.04, 0.1, 0.3), (0, 0.15, _CRUISE_HEIGHT))
-    else:
-        # Once the fingers have started to move, finish the grasp unless it has clearly missed.
-        slack = 1.6 if finger < 0.9 * FINGER_TRAVEL else 1
-        miss = np.abs(target - world.grasp_point)
-        close = finger > 0.3 * FINGER_TRAVEL and math.hypot(*miss[:2]) < 0.018 * slack and miss[2] < 0.016 * slack
-        # A finger that rests on the object holds the hand back while the base lines up.
-        misalignment = max(distance, math.hypot(*miss[:2]) if height < 0.06 else 0)
-        wanted_height = np.interp(0 if close else misalignment, (0.011, 0.025, 0.2), (0, 0.06, _CRUISE_HEIGHT))
-    reach = 1 if holding else np.clip((0.45 - distance) / 0.2, 0, 1)
-    return np.hstack(
-        [
-            _fly_toward(offset, float(wanted_height)),
-            _toward(world, STOWED + reach * (REACHING - STOWED)),
-            0 if close else FINGER_TRAVEL,
-        ]
-    )
+        return _carry(world, rotate_about_z(world.position(step.container) + np.array([0, 0, 0.05]) - hand, -yaw))
+    return _grasp(world, offset, np.abs(target - world.grasp_point))
+
+
+def _withdraw(world: World, step: Step, height: float) -> Array:
+    pose = (STOWED if height > 0.2 else REACHING).copy()
+    if step.skill == "rotate":  # the wrist stays turned: it is all that shows that the work is done
+        pose[-1] = _TURNED[-1]
+    climb = np.clip(2 * (_CRUISE_HEIGHT - height), -_CLIMB_SPEED, _CLIMB_SPEED)
+    return np.hstack([0, 0, climb, 0, _toward(world, pose), FINGER_TRAVEL])
+
+
+def _carry(world: World, offset: Array) -> Array:
+    distance, height = math.hypot(*offset[:2]), -offset[2]
+    wanted_height = np.interp(distance, (0.04, 0.1, 0.3), (0, 0.15, _CRUISE_HEIGHT))
+    arrived = distance < 0.055 and height < 0.035
+    return np.hstack([_fly_toward(offset, float(wanted_height)), _toward(world, REACHING), FINGER_TRAVEL * arrived])
+
+
+def _grasp(world: World, offset: Array, miss: Array) -> Array:
+    distance, height, finger = math.hypot(*offset[:2]), -offset[2], world.state[-1]
+    # Once the fingers have started to move, finish the grasp unless it has clearly missed.
+    slack = 1.6 if finger < 0.9 * FINGER_TRAVEL else 1
+    close = finger > 0.3 * FINGER_TRAVEL and math.hypot(*miss[:2]) < 0.018 * slack and miss[2] < 0.016 * slack
+    # A finger that rests on the object holds the hand back while the base lines up.
+    misalignment = max(distance, math.hypot(*miss[:2]) if height < 0.06 else 0)
+    wanted_height = np.interp(0 if close else misalignment, (0.011, 0.025, 0.2), (0, 0.06, _CRUISE_HEIGHT))
+    # Folding the arm while low would sweep the table.
+    reach = np.clip(max((0.45 - distance) / 0.2, (0.25 - height) / 0.1), 0, 1)
+    pose = STOWED + reach * (REACHING - STOWED)
+    return np.hstack([_fly_toward(offset, float(wanted_height)), _toward(world, pose), 0 if close else FINGER_TRAVEL])
 
 
 def _fly_toward(offset: Array, wanted_height: float) -> Array:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from airvla_ros.sim.score import Referee, Score
-from airvla_ros.sim.tasks import TIME_LIMIT
 from airvla_ros.sim.world import World
 from airvla_ros.spec.files import atomic
 from airvla_ros.spec.signals import Array
@@ -42,7 +41,7 @@ class FlightLog:
         self._referee.watch()
         if self._times or world.moving_on_command:
             if not self._times:
-                self._ends_at = world.time + TIME_LIMIT
+                self._ends_at = world.time + world.task.time_limit
             self._times.append(world.time)
             self._poses.append(world.data.qpos.copy())
         if self._score is None and self._referee.success:

@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 
+from airvla_ros.sim.tasks import Task
+from airvla_ros.sim.things import TABLE_HEIGHT
 from airvla_ros.spec.conventions import Conventions, GripperScale
 
 FINGER_TRAVEL = 0.04
@@ -21,11 +23,6 @@ CONVENTIONS = Conventions(
 )
 
 SKY = (0.85, 0.88, 0.92)  # in films; the aircraft's cameras see black
-TABLE_HEIGHT = 0.4
-OBJECTS = ("cube", "can", "ball")
-OBJECT_RADIUS = 0.021
-CONTAINERS = ("plate", "box")
-CONTAINER_RADIUS = 0.11
 STOWED = np.array([0, -1.68, 0, -2.65, 0, 3.66, math.pi / 4])
 
 MAX_THRUST = 24.0  # newtons a rotor
@@ -96,31 +93,11 @@ def _airframe() -> str:
     </body>"""
 
 
-def _things() -> str:
-    r, wide = OBJECT_RADIUS, CONTAINER_RADIUS
-    shapes = (
-        f'type="box" size="{r} {r} {r}"',
-        f'type="cylinder" size="{r} {r * 1.2}"',
-        f'type="sphere" size="{r * 1.1}"',
+def mjcf(task: Task) -> str:
+    sky, floor, table, sun = (
+        " ".join(map(str, colour)) for colour in (SKY, task.floor, task.table, [0.4 * task.brightness] * 3)
     )
-    objects = "".join(
-        f'<body name="{name}"><freejoint name="{name}"/><geom name="{name}" class="solid" {shape} mass="0.08"/></body>'
-        for name, shape in zip(OBJECTS, shapes, strict=True)
-    )
-    walls = "".join(
-        f'<geom class="solid" type="box" pos="{x * wide} {y * wide} 0.018"'
-        f' size="{0.004 if x else wide} {0.004 if y else wide} 0.018"/>'
-        for x, y in ((1, 0), (-1, 0), (0, 1), (0, -1))
-    )
-    return f"""{objects}
-    <body name="plate" mocap="true"><geom class="solid" type="cylinder" size="{wide} 0.004" pos="0 0 0.004"/></body>
-    <body name="box" mocap="true">
-      <geom class="solid" type="box" size="{wide} {wide} 0.004" pos="0 0 0.004"/>{walls}
-    </body>"""
-
-
-def mjcf() -> str:
-    sky = " ".join(map(str, SKY))
+    sliding = '<exclude body1="cabinet" body2="drawer"/>' * ("drawer" in task.things)
     rotors = "".join(
         f'<general site="rotor{index}" gear="0 0 1 0 0 {spin * ROTOR_DRAG}" ctrlrange="0 {MAX_THRUST}"'
         ' dyntype="filterexact" dynprm="0.02"/>'
@@ -147,14 +124,15 @@ def mjcf() -> str:
         </default>
       </default>
       <worldbody>
-        <light name="sun" directional="true" pos="0 0 3" dir="0.2 0.3 -1" diffuse="0.4 0.4 0.4" specular="0 0 0"/>
-        <geom name="floor" class="solid" type="plane" size="12 12 1"/>
-        <geom name="table" class="solid" type="box" size="0.7 0.55 {TABLE_HEIGHT / 2}" pos="0 0 {TABLE_HEIGHT / 2}"/>
+        <light name="sun" directional="true" pos="0 0 3" dir="0.2 0.3 -1" diffuse="{sun}" specular="0 0 0"/>
+        <geom name="floor" class="solid" type="plane" size="12 12 1" rgba="{floor} 1"/>
+        <geom name="table" class="solid" type="box" size="0.7 0.55 {TABLE_HEIGHT / 2}" pos="0 0 {TABLE_HEIGHT / 2}"
+              rgba="{table} 1"/>
         <camera name="perspective" pos="0 -1.9 1.7" xyaxes="1 0 0 0 0.4 0.917" fovy="55"/>
         <camera name="audience" pos="1.25 -2.05 1.9" xyaxes="0.854 0.52 0 -0.178 0.292 0.94" fovy="46"/>
-        {_airframe()}{_things()}
+        {_airframe()}{"".join(thing.mjcf() for thing in task.things.values())}
       </worldbody>
-      <contact><exclude body1="finger1" body2="finger2"/></contact>
+      <contact><exclude body1="finger1" body2="finger2"/>{sliding}</contact>
       <equality><joint joint1="panda_finger_joint1" joint2="panda_finger_joint2" solref="0.006 1"/></equality>
       <actuator>
         {rotors}{servos}

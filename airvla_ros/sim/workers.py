@@ -9,7 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import TypeVar
 
 from airvla_ros.sim.cameras import Cameras
-from airvla_ros.sim.tasks import pick_and_place
+from airvla_ros.sim.suites import pick_and_place
 from airvla_ros.sim.world import World
 from airvla_ros.spec.progress import progress
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import mujoco
 import numpy as np
@@ -13,34 +14,39 @@ from airvla_ros.spec.signals import Array, Command, Odometry
 from airvla_ros.transforms.frames import yaw_of
 
 TICK = 0.01  # the autopilot's period
+_DRAG = 0.25  # newtons for each m/s of wind, mostly from the rotors
+_GUST_SECONDS = 2.0
 
 
 def _yaw_quaternion(yaw: float) -> tuple[float, float, float, float]:
     return math.cos(yaw / 2), 0, 0, math.sin(yaw / 2)
 
 
-class World:
-    def __init__(self, task: Task) -> None:
-        self.model = mujoco.MjModel.from_xml_string(scene.mjcf())
-        self.data = mujoco.MjData(self.model)
-        self._base = self.data.body("base")
-        self._state_slots = [self.model.joint(name).qposadr[0] for name in scene.CONVENTIONS.state_fields]
-        self._thrusts, self._joint_targets, self._finger_target = np.split(self.data.ctrl, [len(scene.ROTORS), -1])
-        self.command_timeout = 0.5  # after which the autopilot hovers, as a real one would
-        self.reset(task)
+@dataclass(frozen=True)
+class Weather:
+    wind: float = 0.0  # mean speed in m/s, with gusts of a third of that
+    noise: float = 0.0  # 1 is 2 mrad on each joint, 0.2 mm on the finger and 4 grey levels on each pixel
 
-    def reset(self, task: Task) -> None:
-        model, data = self.model, self.data
-        mujoco.mj_resetData(model, data)
-        self.task = task
-        self._paint(task)
-        for thing, (x, y, yaw) in task.places.items():
-            if thing in scene.CONTAINERS:
-                slot = model.body(thing).mocapid[0]
-                data.mocap_pos[slot], data.mocap_quat[slot] = (x, y, scene.TABLE_HEIGHT), _yaw_quaternion(yaw)
-            else:
-                half_height = model.geom(thing).size[np.flatnonzero(model.geom(thing).size)[-1]]
-                data.joint(thing).qpos = (x, y, scene.TABLE_HEIGHT + half_height, *_yaw_quaternion(yaw))
+
+CALM = Weather()
+
+
+class World:
+    def __init__(self, task: Task, weather: Weather = CALM) -> None:
+        self.command_timeout = 0.5  # after which the autopilot hovers, as a real one would
+        self.reset(task, weather)
+
+    def reset(self, task: Task, weather: Weather = CALM) -> None:
+        """Makes a new `model` and `data`."""
+        self.task, self.weather = task, weather
+        self.model = model = mujoco.MjModel.from_xml_string(scene.mjcf(task))
+        self.data = data = mujoco.MjData(model)
+        self._base = data.body("base")
+        self._state_slots = [model.joint(name).qposadr[0] for name in scene.CONVENTIONS.state_fields]
+        self._thrusts, self._joint_targets, self._finger_target = np.split(data.ctrl, [len(scene.ROTORS), -1])
+        self._gusts, self.sensor_noise = (np.random.default_rng([task.seed, stream]) for stream in (2, 3))
+        bearing = self._gusts.uniform(-math.pi, math.pi)
+        self._mean_wind, self._gust = weather.wind * np.array([math.cos(bearing), math.sin(bearing), 0]), np.zeros(3)
         data.joint("base").qpos = (*task.start[:3], *_yaw_quaternion(task.start[3]))
         data.qpos[self._state_slots] = (*task.start_joints, scene.FINGER_TRAVEL)
         data.joint("panda_finger_joint2").qpos = scene.FINGER_TRAVEL
@@ -49,16 +55,8 @@ class World:
         self.fly(np.zeros(4))
         mujoco.mj_forward(model, data)
         centre_of_mass = (self._base.subtree_com - self._base.xpos) @ self.rotation
-        self._autopilot = Autopilot(model.body("base").subtreemass[0], centre_of_mass)
+        self._autopilot = Autopilot(model.body("base").subtreemass[0], centre_of_mass, _DRAG * self._mean_wind)
         data.act[:] = self._autopilot.thrusts(np.zeros(4), self.rotation, np.zeros(3), np.zeros(3), 0)
-
-    def _paint(self, task: Task) -> None:
-        for thing, colour in task.colours.items():
-            if thing in scene.CONTAINERS:
-                self.model.geom_rgba[self.model.geom_bodyid == self.model.body(thing).id, :3] = colour
-            else:
-                self.model.geom(thing).rgba[:3] = colour
-        self.model.light("sun").diffuse = 0.4 * task.brightness
 
     def fly(self, velocity: Array) -> None:
         self._velocity_command, self._commanded_at = velocity, self.time
@@ -87,10 +85,17 @@ class World:
             if self._trajectory:
                 times, joints = self._trajectory
                 self._joint_targets[:] = [np.interp(self.time + TICK, times, joint) for joint in joints]
+            if self.weather.wind:
+                self._blow()
             fresh = self.time - self._commanded_at < self.command_timeout
             command = self._velocity_command if fresh else np.zeros(4)
             self._thrusts[:] = self._autopilot.thrusts(command, self.rotation, self.velocity, self.body_rates, TICK)
             mujoco.mj_step(self.model, self.data, round(TICK / self.model.opt.timestep))
+
+    def _blow(self) -> None:
+        fade = TICK / _GUST_SECONDS
+        self._gust += math.sqrt(2 * fade) * self._gusts.normal(0, self.weather.wind / 3, 3) - fade * self._gust
+        self._base.xfrc_applied[:3] = _DRAG * (self._mean_wind + self._gust - self.velocity)
 
     @property
     def moving_on_command(self) -> bool:
@@ -103,6 +108,13 @@ class World:
     @property
     def state(self) -> Array:
         return np.asarray(self.data.qpos[self._state_slots])
+
+    @property
+    def sensed_state(self) -> Array:
+        if not self.weather.noise:
+            return self.state
+        spread = np.append(np.full(len(scene.STOWED), 0.002), 0.0002)
+        return self.state + self.sensor_noise.normal(0, self.weather.noise * spread)
 
     @property
     def rotation(self) -> Array:
@@ -133,7 +145,14 @@ class World:
         return np.array(self.data.body(body).xpos)
 
     def touching(self, thing: str) -> set[str]:
-        """The names of the bodies in contact with an object."""
-        pairs = self.data.contact.geom
-        geoms = pairs[(pairs == self.model.geom(thing).id).any(axis=1)].ravel()
-        return {self.model.body(body).name for body in self.model.geom_bodyid[geoms]} - {thing}
+        """The names of the bodies in contact with a thing."""
+        pairs = self.model.geom_bodyid[self.data.contact.geom]
+        bodies = pairs[(pairs == self.model.body(thing).id).any(axis=1)]
+        return {self.model.body(body).name for body in set(bodies.flat)} - {thing}
+
+    def holding(self, thing: str) -> bool:
+        return {"finger1", "finger2"} <= self.touching(thing)
+
+    @property
+    def drawer_opening(self) -> float:
+        return float(self.data.joint("drawer").qpos[0])
