@@ -18,7 +18,9 @@ from airvla_ros.engines.policy import Policy
 from airvla_ros.engines.remote import RemotePolicy
 from airvla_ros.engines.remote_or_local import load_policy
 from airvla_ros.engines.remote_wire import rows_of
-from airvla_ros.evaluation.rollouts import Conditions, evaluate
+from airvla_ros.evaluation.rollouts import Conditions
+from airvla_ros.evaluation.scoring import evaluate
+from airvla_ros.evaluation.trials import deal
 from airvla_ros.nodes.graph import Graph, flight_nodes
 from airvla_ros.nodes.processes import Processes
 from airvla_ros.spec.errors import InputError
@@ -155,7 +157,8 @@ def test_eval_scores_another_projects_server(tmp_path):
     described = nano.spec.model_dump(mode="json", include=set(AIRVLA_EVALUATED.model_dump()) | {"resize_filter"})
     remote = {"model": described | {"image_size": 96, "prompt_key": ["task"]}, "timeout": 30}
     with foreign_server(answer) as address:
-        result = evaluate(Conditions(address, config=config_with(tmp_path / "a.yaml", remote=remote)), [0, 1], 1)
+        conditions = Conditions(address, config=config_with(tmp_path / "a.yaml", remote=remote))
+        result = evaluate(conditions, deal(None, "pick_and_place", 2, 0), 1, tmp_path, report=False)
     assert result["success_rate"] >= 50
 
 

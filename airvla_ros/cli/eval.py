@@ -1,39 +1,73 @@
-from typing import Annotated, Literal
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter, validators
 
-from airvla_ros.cli.common import Count, Flag, Json, Model, Seed, Workers, report
+from airvla_ros.cli import common
+from airvla_ros.cli.common import Count, Flag, Json, Seed, Workers
+
+_SHOWN = ("suite", "episodes", "pos", "arm", "safe", "task", "total", "success_rate", "refused", "mean_seconds", "jerk")
+
+
+def _for_people(result: dict[str, Any]) -> dict[str, Any]:
+    def lines(groups: dict[str, Any]) -> list[str]:
+        width = max(map(len, groups))
+        return [
+            f"{name:<{width}}  total {scores['total']:5.1f}  success {scores['success_rate']:3.0f}%"
+            + (f"  failed seeds {' '.join(map(str, seeds))}" if (seeds := scores.get("failed_seeds")) else "")
+            for name, scores in groups.items()
+        ]
+
+    shown = result | {name: lines(result[name]) for name in ("suites", "tasks")}
+    keys = *_SHOWN, "suites", "tasks", "times_real_time", "note", "results", "report"
+    return {key: shown[key] for key in keys if shown.get(key) is not None}
 
 
 def command(
     *,
-    suite: Literal["base"] = "base",
+    suite: Literal["base", "object", "semantic", "long", "all"] | None = None,
+    task: str | None = None,
     episodes: Count = 20,
     seed: Seed = 0,
-    model: Model = "nano",
+    model: str = "nano",
+    expert: int | None = None,
+    wind: Annotated[float, Parameter(validator=validators.Number(gte=0, lte=20))] = 0.0,
+    noise: Annotated[float, Parameter(validator=validators.Number(gte=0, lte=10))] = 0.0,
     config: str = "generic",
     precision: str | None = None,
     delay_ms: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=5000))] = 100,
     execution: Literal["guided", "unguided", "stop-and-wait"] = "guided",
     other_object: Flag = False,
     ros: Flag = False,
+    out: Path | None = None,
+    report: bool = True,
     workers: Workers = None,
     json: Json = False,
 ) -> None:
     """Score a policy in closed loop in our simulator, which is not the paper's benchmark.
 
     Args:
-        suite: The tasks.
-        episodes: How many to fly.
-        seed: The first episode's scene.
+        suite: The tasks; base by default.
+        task: Fly only this task.
+        episodes: How many to fly in each suite, dealt round its tasks.
+        seed: Each task's first scene.
+        model: A bundle's folder, a shipped model's name, a ws:// address, or a yardstick: demonstrator or still.
+        expert: Give this expert, counted from 1, all of the router's weight.
+        wind: Mean speed in m/s, with gusts.
+        noise: 1 is 2 mrad on each joint and 4 grey levels on each pixel.
         config: The limits to fly within, and under `remote` the description of another project's server.
         precision: The bundle's own by default.
         delay_ms: Simulated time from an observation to its chunk.
         execution: How chunks follow each other. The nodes fly `guided`.
-        other_object: Keep each scene, but ask for the next object in it.
+        other_object: Fly pick_and_place alone, and ask for the next object in each scene.
         ros: Fly through the three nodes over DDS, in real time and with their real delay.
+        out: The folder for the results; a new one under runs/ by default.
+        report: Write the HTML page beside the JSON file.
     """
-    from airvla_ros.evaluation.rollouts import Conditions, evaluate
+    from airvla_ros.evaluation.rollouts import Conditions
+    from airvla_ros.evaluation.scoring import evaluate
+    from airvla_ros.evaluation.trials import deal
 
-    conditions = Conditions(model, precision, delay_ms / 1000, execution, other_object, ros, config)
-    report({"suite": suite} | evaluate(conditions, range(seed, seed + episodes), workers), json)
+    conditions = Conditions(model, precision, delay_ms / 1000, execution, ros, config, expert, wind, noise)
+    result = evaluate(conditions, deal(suite, task, episodes, seed, other_object), workers, out, report)
+    common.report(result if json else _for_people(result), json)

@@ -42,7 +42,7 @@ class Policy:
         self._loaded_tokenizer = load_tokenizer(bundle)
         self._chunk_shape = self.spec.network.horizon, self.spec.network.action_width
         self._rng = np.random.default_rng()
-        self._warned_of = ""
+        self._looked_over = ""
 
     @classmethod
     def load(
@@ -145,9 +145,9 @@ class Policy:
         return self._loaded_tokenizer
 
     def _warn_once(self, instruction: str) -> None:
-        if instruction != self._warned_of and (unknown := self._tokenizer.unknown_words(instruction)):
+        if instruction != self._looked_over and (unknown := self._tokenizer.unknown_words(instruction)):
             _log.warning("the model does not know %s, and the nodes would not fly this instruction", unknown[:5])
-            self._warned_of = instruction
+        self._looked_over = instruction
 
     def _checked_state(self, state: ArrayLike) -> Array:
         values, fields = np.asarray(state, np.float64), self.spec.state_fields

@@ -1,28 +1,31 @@
-"""Closed-loop episodes through the same policy and supervisor that fly."""
+"""One closed-loop episode, through the same policy and supervisor that fly."""
 
 import functools
-import time
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
 
+import cv2
 import numpy as np
 
-from airvla_ros.control.supervisor import Supervisor
+from airvla_ros.control.supervisor import State, Supervisor
 from airvla_ros.control.watch import Instant
-from airvla_ros.engines.remote_or_local import AnyPolicy, load_policy
+from airvla_ros.engines.remote_or_local import load_policy
 from airvla_ros.evaluation.flight import fly_over_ros
-from airvla_ros.sim.scene import CONVENTIONS, OBJECTS
-from airvla_ros.sim.score import Referee, Score
-from airvla_ros.sim.tasks import TIME_LIMIT, Task, pick_and_place
-from airvla_ros.sim.workers import map_on_cores, shared_simulator
+from airvla_ros.evaluation.pilots import YARDSTICKS, Look, Pilot, PolicyPilot, ScriptedPilot
+from airvla_ros.evaluation.trials import Trial
+from airvla_ros.sim.flight_log import Outcome
+from airvla_ros.sim.scene import CONVENTIONS
+from airvla_ros.sim.score import Referee
+from airvla_ros.sim.workers import shared_simulator
+from airvla_ros.sim.world import Weather
 from airvla_ros.spec.errors import InputError
-from airvla_ros.spec.progress import progress
 from airvla_ros.spec.robot import RobotConfig
 from airvla_ros.spec.signals import ActionChunk, Array
 
 _CAMERA_PERIOD = 0.1
 _START_TIME = 1.0  # a stamp of zero means none
+_FUMBLE_SECONDS = 7.0  # by when the hand has reached its object
+_FUMBLE_PERIOD = 2.0
 
 
 @dataclass(frozen=True)
@@ -31,105 +34,106 @@ class Conditions:
     precision: str | None = None
     delay: float = 0.1
     execution: Literal["guided", "unguided", "stop-and-wait"] = "guided"
-    other_object: bool = False
     over_ros: bool = False
     config: str = "generic"
+    expert: int | None = None
+    wind: float = 0.0
+    noise: float = 0.0
+
+    def __post_init__(self) -> None:
+        if not np.isfinite([self.wind, self.noise]).all():
+            raise InputError("the wind and the noise must be finite")
+        if self.model in YARDSTICKS and (self.over_ros or self.precision or self.expert is not None):
+            raise InputError(f"'{self.model}' is a script: it has no precision or experts, and does not fly over ROS")
+        if self.over_ros and replace(self, over_ros=False) != Conditions(self.model):
+            raise InputError(
+                "over ROS the nodes decide the precision, the delay, the execution and the routing,"
+                " on the generic config with no wind or noise"
+            )
+
+
+class Moment(NamedTuple):
+    """What was so at an observation, and what the model made of it."""
+
+    time: float
+    phase: str
+    grip: str
+    expert_weights: Array
+    grasp: Array | None
+
+
+@dataclass(frozen=True)
+class Flight:
+    trial: Trial
+    instruction: str
+    outcome: Outcome
+    seconds: float
+    refusal: str = ""  # why the instruction was not flown
+    jerk: float | None = None  # the mean of the UAV command's, in m/s³
+    moments: list[Moment] = field(default_factory=list)
+
+
+_config = functools.cache(RobotConfig.load)
 
 
 @functools.cache
-def _policy(model: str, config: str, precision: str | None) -> AnyPolicy:
-    policy = load_policy(model, RobotConfig.load(config), precision=precision)
-    RobotConfig.load("generic").check_fits(policy.spec)  # the simulated aircraft's
-    return policy
+def load_pilot(conditions: Conditions) -> Pilot:
+    config = _config(conditions.config)
+    if conditions.model in YARDSTICKS:
+        return ScriptedPilot(conditions.model)
+    cv2.setNumThreads(1)  # the other cores fly other episodes
+    policy = load_policy(conditions.model, config, precision=conditions.precision, expert=conditions.expert)
+    _config("generic").check_fits(policy.spec)  # the simulated aircraft's
+    return PolicyPilot(policy)
 
 
-def _task(seed: int, other_object: bool) -> Task:
-    task = pick_and_place(seed)
-    if not other_object:
-        return task
-    other = OBJECTS[(OBJECTS.index(task.target) + 1) % len(OBJECTS)]
-    return task.asking_for(f"move the {task.name(other)} to the {task.container}")
-
-
-def rollout(conditions: Conditions, seed: int) -> tuple[Score, float, float]:
-    """The score, the simulated seconds, and the mean jerk of the UAV command in m/s³."""
-    task = _task(seed, conditions.other_object)
-    policy = _policy(conditions.model, conditions.config, conditions.precision)
-    config = RobotConfig.load(conditions.config)
+def rollout(conditions: Conditions, with_grasp: bool, trial: Trial) -> Flight:
+    task, pilot, config = trial.task(), load_pilot(conditions), _config(conditions.config)
+    refusal = pilot.refusal(task.instruction)
+    if conditions.over_ros and not refusal:
+        outcome = fly_over_ros(conditions.model, trial.seed, task.instruction, task=trial.name)
+        return Flight(trial, task.instruction, outcome, float(np.ptp(outcome.times)) if len(outcome.times) else 0)
     world, cameras = shared_simulator()  # after the policy: Triton crashes if Mesa has loaded its LLVM first
-    world.reset(task)
+    world.reset(task, Weather(conditions.wind, conditions.noise))
     referee, supervisor = Referee(world), Supervisor(config)
     supervisor.set_instruction(task.instruction, Instant(0, 0))
     supervisor.enable(Instant(0, 0))
     period = 1 / config.timing.command_rate
-    state_order = [CONVENTIONS.state_fields.index(name) for name in policy.spec.state_fields]
     pending: ActionChunk | None = None
-    next_look = 0.0
+    next_look = np.inf if refusal else 0.0
     velocities: list[Array] = []
-    while world.time < TIME_LIMIT and not referee.success:
-        now = Instant(_START_TIME + world.time, world.time)
-        supervisor.body.add_joints(now.ros, CONVENTIONS.state_fields, world.state.tolist(), now)
+    moments: list[Moment] = []
+    poses: dict[float, Array] = {}
+    time_limit = _FUMBLE_SECONDS if trial.fumbled else task.time_limit
+    while (time := world.time) < time_limit and not referee.success:
+        now, state = Instant(_START_TIME + time, time), world.sensed_state
+        supervisor.body.add_joints(now.ros, CONVENTIONS.state_fields, state.tolist(), now)
         supervisor.add_odometry(now.ros, world.odometry, now)
-        if pending and now.ros >= pending.stamp + conditions.delay - 1e-6:
-            if conditions.execution == "stop-and-wait":  # play all of it from its start, and only then look again
-                pending = replace(pending, stamp=now.ros)
-                next_look = world.time + pending.step * len(pending.uav)
-            supervisor.add_chunk(pending, now)
-            pending = None
-        if pending is None and world.time >= next_look - 1e-6:
-            previous = supervisor.chunk if conditions.execution == "guided" else None
-            pending = policy.infer(
-                cameras.views(),
-                world.state[state_order],
-                task.instruction,
-                seed * 100_003 + len(velocities),
-                world.odometry,
-                previous,
-                now.ros,
-                conditions.delay,
-            )
-            next_look = world.time + _CAMERA_PERIOD
-            if conditions.delay == 0:
-                continue
+        # Nothing enables a halted supervisor again, so its chunks would all be dropped.
+        looks = supervisor.state is not State.HALTED
+        for _ in range(2):  # take the chunk that is due, look, and take that one too if it has no delay
+            if pending and now.ros >= pending.stamp + conditions.delay - 1e-6:
+                if conditions.execution == "stop-and-wait":  # play all of it from its start, and only then look again
+                    pending = replace(pending, stamp=now.ros)
+                    next_look = time + pending.step * len(pending.uav)
+                supervisor.add_chunk(pending, now)
+                pending = None
+            if looks and pending is None and time >= next_look - 1e-6:
+                previous = supervisor.chunk if conditions.execution == "guided" else None
+                seed = trial.seed * 100_003 + len(velocities)
+                pending = pilot.plan(Look(world, cameras, state, seed, previous, now.ros, conditions.delay))
+                grasp = pilot.grasp_features().astype(np.float16) if with_grasp else None
+                moments.append(Moment(time, referee.phase, referee.grip, pending.expert_weights[0], grasp))
+                next_look = time + _CAMERA_PERIOD
+        if len(poses) * _CAMERA_PERIOD <= time + 1e-6:
+            poses[time] = world.data.qpos.astype(np.float32)
         command = supervisor.tick(now)
+        if trial.fumbled and time % _FUMBLE_PERIOD > _FUMBLE_PERIOD / 2:
+            command = replace(command, gripper=CONVENTIONS.gripper.closed_position)
         world.apply(command)
         world.advance(period)
         referee.watch()
         velocities.append(np.zeros(3) if command.uav is None else command.uav[:3])
     jerk = np.linalg.norm(np.diff(velocities, 2, axis=0), axis=1).mean() / period**2
-    return referee.score(), world.time, float(jerk)
-
-
-def evaluate(conditions: Conditions, seeds: Sequence[int], workers: int | None) -> dict[str, Any]:
-    started, measured = time.monotonic(), {}
-    if conditions.over_ros:
-        if conditions != Conditions(conditions.model, other_object=conditions.other_object, over_ros=True):
-            raise InputError(
-                "over ROS the nodes decide the precision, the delay and the execution, on the generic config"
-            )
-        scores = [
-            fly_over_ros(conditions.model, seed, _task(seed, conditions.other_object).instruction).score
-            for seed in progress(seeds, "Flying", len(seeds))
-        ]
-    else:
-        _policy(
-            conditions.model, conditions.config, conditions.precision
-        )  # refuse a bad bundle before any worker starts
-        results = map_on_cores(functools.partial(rollout, conditions), seeds, workers, "Flying")
-        scores, durations, jerks = map(list, zip(*results, strict=True))
-        measured = {
-            "mean_seconds": float(np.mean(durations)),
-            "jerk": float(np.mean(jerks)),
-            "times_real_time": sum(durations) / (time.monotonic() - started),
-        }
-    return {
-        "episodes": len(scores),
-        **{
-            name: float(np.mean([getattr(score, name) for score in scores]))
-            for name in ("pos", "arm", "safe", "task", "total")
-        },
-        "success_rate": 100 * float(np.mean([score.success for score in scores])),
-        "failed_seeds": " ".join(str(seed) for seed, score in zip(seeds, scores, strict=True) if not score.success),
-        **measured,
-        "note": "Scored in the airvla_ros simulator, not on the paper's benchmark.",
-    }
+    outcome = Outcome(referee.score(), np.array(list(poses)), np.array(list(poses.values())))
+    return Flight(trial, task.instruction, outcome, world.time, refusal, float(jerk), moments)

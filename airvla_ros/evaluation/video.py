@@ -1,6 +1,7 @@
 """Film a finished episode. Rendering afterwards leaves the flight itself in real time."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import av
 import cv2
@@ -15,7 +16,16 @@ from airvla_ros.spec.files import atomic
 from airvla_ros.spec.progress import progress
 from airvla_ros.spec.signals import Array
 
-_WIDTH, _HEIGHT, _RATE = 640, 480, 25
+
+class Format(NamedTuple):
+    width: int  # of the room's view
+    height: int
+    rate: int  # frames a second
+    speed: int = 1  # times real time
+    quiet: bool = False  # no progress is shown
+
+
+_FULL = Format(640, 480, 25)
 
 
 def _caption(image: Array, text: str, height: int) -> None:
@@ -25,24 +35,26 @@ def _caption(image: Array, text: str, height: int) -> None:
     cv2.putText(image, text, (6, round(0.7 * height)), cv2.FONT_HERSHEY_SIMPLEX, scale, (255, 255, 255), 1, cv2.LINE_AA)
 
 
-def film(task: Task, outcome: Outcome, path: Path) -> None:
-    """The room on the left, and on the right what the policy saw."""
+def film(task: Task, outcome: Outcome, path: Path, form: Format = _FULL) -> None:
+    """The room on the left, and on the right the policy's cameras."""
     world = World(task)
-    onboard, audience = Cameras(world), Cameras(world, _WIDTH, _HEIGHT, polished=True)
-    side = _HEIGHT // 3
-    moments = np.searchsorted(outcome.times, np.arange(outcome.times[0], outcome.times[-1], 1 / _RATE) - 1e-6)
+    onboard, audience = Cameras(world), Cameras(world, form.width, form.height, polished=True)
+    side = form.height // 3
+    times = np.arange(outcome.times[0], outcome.times[-1], form.speed / form.rate)
+    moments = np.searchsorted(outcome.times, times - 1e-6)
+    moments[-1] = len(outcome.times) - 1  # however fast it plays, it shows how the episode ended
     with atomic(path) as draft, av.open(draft, "w") as video:
-        stream = video.add_stream(
-            "libx264", _RATE, {"preset": "veryfast"}, width=_WIDTH + side, height=_HEIGHT, pix_fmt="yuv420p"
-        )
-        for moment in progress(moments, "Filming", len(moments)):
+        size = {"width": form.width + side, "height": form.height}
+        stream = video.add_stream("libx264", form.rate, {"preset": "veryfast"}, pix_fmt="yuv420p", **size)
+        for moment in moments if form.quiet else progress(moments, "Filming", len(moments)):
             world.data.qpos[:] = outcome.poses[moment]
             mujoco.mj_forward(world.model, world.data)
-            panels = {name: cv2.resize(view, (side, side)) for name, view in onboard.views().items()}
+            views = onboard.views().items()
+            panels = {name: cv2.resize(view, (side, side), interpolation=cv2.INTER_AREA) for name, view in views}
             for name, panel in panels.items():
-                _caption(panel, name, 20)
+                _caption(panel, name, max(side // 8, 14))
             room = audience.render("audience")
-            _caption(room, " ".join(task.instruction.split()), 32)
+            _caption(room, " ".join(task.instruction.split()), max(form.height // 15, 20))
             video.mux(
                 stream.encode(av.VideoFrame.from_ndarray(np.hstack([room, np.vstack(list(panels.values()))]), "rgb24"))
             )

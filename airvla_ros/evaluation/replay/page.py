@@ -1,55 +1,33 @@
-"""A replay as one HTML file, with no scripts and nothing to fetch. ElementTree keeps all text as text."""
+"""A replay as one HTML file."""
 
-import base64
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
-from xml.etree.ElementTree import Element, tostring
+from xml.etree.ElementTree import Element
 
 import cv2
 
+from airvla_ros.evaluation.pages import document, embedded, expert_colour, facts, grid, section
 from airvla_ros.evaluation.replay.charts import Line, chart, tag
 from airvla_ros.evaluation.replay.commands import Commands
 from airvla_ros.evaluation.replay.trace import Trace
 from airvla_ros.spec.robot import RobotConfig
 from airvla_ros.spec.signals import Array
 
-_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = """
-body { font: 15px/1.45 system-ui, sans-serif; color: #1c2128; max-width: 1140px; margin: 2rem auto; padding: 0 1rem }
-h2 { margin: 2rem 0 .4rem; font-size: 1.15rem }
-th, td { text-align: left; vertical-align: top; padding: .1rem 1.2rem .1rem 0 }
-td, li, p { overflow-wrap: anywhere }
-th { color: #57606a; font-weight: 500; white-space: nowrap }
 .verdict { padding: .6rem 1rem; border-radius: 6px; margin-bottom: 1rem; background: #dafbe1 }
 .failed { background: #ffebe9 }
-.grid { display: grid; gap: .6rem 1rem; grid-template-columns: repeat(auto-fill, minmax(min(340px, 100%), 1fr)) }
-figure { margin: 0 }
-figcaption { font-size: 13px; overflow-wrap: anywhere }
 figcaption span { margin-left: .7rem; white-space: nowrap }
 .views { display: flex; gap: 2px }
 .views img { flex: 1; min-width: 0 }
 svg text { font-size: 11px; fill: #57606a }
 """
 _OURS, _THEIRS = "#0969da", "#d1660f"
-_EXPERTS = ("#0969da", "#1a7f37", "#8250df", "#d1660f", "#cf222e")
 _HOLDS_SHOWN = 200
-
-
-def _table(rows: Iterable[tuple[str, object]]) -> Element:
-    return tag("table", *(tag("tr", tag("th", text=name), tag("td", text=str(value))) for name, value in rows))
-
-
-def _section(title: str, note: str, *parts: Element) -> Element:
-    return tag("section", tag("h2", text=title), *[tag("p", text=note)] * bool(note), *parts)
-
-
-def _grid(figures: Iterable[Element]) -> Element:
-    return tag("div", *figures, class_="grid")
 
 
 def _picture(camera: str, rgb: Array) -> Element:
     jpeg = cv2.imencode(".jpg", cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR))[1].tobytes()
-    return tag("img", src=f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}", alt=camera, title=camera)
+    return tag("img", src=embedded("image/jpeg", jpeg), alt=camera, title=camera)
 
 
 def _frames(trace: Trace) -> Element:
@@ -61,7 +39,7 @@ def _frames(trace: Trace) -> Element:
         )
         for time, seen in trace.moments
     )
-    return _section("Frames", f"As the model saw them: {', '.join(trace.moments[0][1].images)}.", _grid(figures))
+    return section("Frames", f"As the model saw them: {', '.join(trace.moments[0][1].images)}.", grid(figures))
 
 
 def _verdict(regressions: Sequence[str]) -> Element:
@@ -79,7 +57,7 @@ def _overview(subject: Mapping[str, Any], result: Mapping[str, Any]) -> Element:
     ]
     if "differences" in result:
         rows.append(("differences", ", ".join(f"{name} {value:.3g}" for name, value in result["differences"].items())))
-    return _table(rows + [("warning", warning) for warning in result["warnings"]])
+    return facts(rows + [("warning", warning) for warning in result["warnings"]])
 
 
 def render(
@@ -111,7 +89,7 @@ def render(
     ]
     times, (inference, age) = trace.latency.times, 1000 * trace.latency.rows.T
     experts = [
-        Line(str(number + 1), _EXPERTS[number % len(_EXPERTS)], times, weights)
+        Line(str(number + 1), expert_colour(number), times, weights)
         for number, weights in enumerate(trace.expert_weights.rows.T)
     ]
     model = [plot("expert weights", experts)] if experts else []
@@ -121,26 +99,18 @@ def render(
     ]
     holds = [(f"{hold.start:.2f} to {hold.end:.2f} s", hold.reason) for hold in trace.holds[:_HOLDS_SHOWN]]
     unlisted = len(trace.holds) - len(holds)
-    head = tag(
-        "head",
-        tag("meta", charset="utf-8"),
-        tag("meta", content=_POLICY, http_equiv="Content-Security-Policy"),
-        tag("meta", content="width=device-width, initial-scale=1", name="viewport"),
-        tag("title", text=f"Replay of {subject['bag']}"),
-        tag("style", text=_STYLE),
-    )
     body = tag(
         "body",
         tag("h1", text="Replay"),
         *([_verdict(result["regressions"])] if "regressions" in result else []),
         _overview(subject, result),
-        _section("Commands", "After all limits, by seconds from the start. Holds are shaded.", _grid(commands)),
-        _section(
+        section("Commands", "After all limits, by seconds from the start. Holds are shaded.", grid(commands)),
+        section(
             "Expert weights and latency",
             f"Inference was timed on this machine. The replay lets each take {result['delay_ms']:.0f} ms.",
-            _grid(model),
+            grid(model),
         ),
-        _section("Holds", f"{unlisted} more are in the bag's /replay/status." * bool(unlisted), _table(holds)),
+        section("Holds", f"{unlisted} more are in the bag's /replay/status." * bool(unlisted), facts(holds)),
         _frames(trace),
     )
-    return "<!doctype html>\n" + tostring(tag("html", head, body, lang="en"), encoding="unicode", method="html")
+    return document(f"Replay of {subject['bag']}", _STYLE, body)

@@ -1,0 +1,1 @@
+"""What `airvla eval` writes: the numbers, and a page that shows them."""

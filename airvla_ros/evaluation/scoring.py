@@ -1,0 +1,75 @@
+"""Fly a run's episodes on every core, and write its results."""
+
+import functools
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from airvla_ros.evaluation.report.summary import NOTE, episode_row, summarise
+from airvla_ros.evaluation.rollouts import Conditions, Flight, load_pilot, rollout
+from airvla_ros.evaluation.runs import new_run_folder
+from airvla_ros.evaluation.trials import Trial, fumbles
+from airvla_ros.sim.workers import map_on_cores
+from airvla_ros.spec.errors import InputError
+from airvla_ros.spec.files import atomic
+
+RESULTS_FILE, REPORT_FILE = "results.json", "report.html"
+
+
+def _why_no_grasp(conditions: Conditions) -> str:
+    if conditions.over_ros:
+        return "the nodes do not publish their grasp features"
+    try:
+        load_pilot(conditions).grasp_features()  # of the reference, which loading has run
+    except InputError as error:
+        return str(error)
+    return ""
+
+
+def _write(path: Path, text: str) -> None:
+    with atomic(path) as draft:
+        draft.write_text(text, encoding="utf-8", errors="replace")
+
+
+def _write_results(folder: Path, result: dict[str, Any], flights: Sequence[Flight]) -> None:
+    whole = {"format_version": 1} | result | {"flights": list(map(episode_row, flights))}
+    _write(folder / RESULTS_FILE, json.dumps(whole, indent=1) + "\n")
+
+
+def evaluate(
+    conditions: Conditions, trials: Sequence[Trial], workers: int | None, out: Path | None, report: bool = True
+) -> dict[str, Any]:
+    folder = new_run_folder("eval", out, (RESULTS_FILE, REPORT_FILE))
+    # A bad bundle, a missing library or a folder that cannot be written is refused before the long part.
+    pilot, why_no_grasp = load_pilot(conditions), _why_no_grasp(conditions)
+    if report:
+        from airvla_ros.evaluation.report import clips, grasp, page
+    folder.mkdir(parents=True, exist_ok=True)
+
+    with_grasp = report and not why_no_grasp
+    extra = fumbles([trial for trial in trials if not pilot.refusal(trial.task().instruction)]) if with_grasp else []
+    fly, started = functools.partial(rollout, conditions, with_grasp), time.monotonic()
+    # The nodes fly in real time, and would be late if they shared the cores.
+    flights = map_on_cores(fly, [*trials, *extra], 1 if conditions.over_ros else workers, "Flying")
+    pace = sum(flight.seconds for flight in flights) / (time.monotonic() - started)
+
+    scored = flights[: len(trials)]
+    settings = asdict(conditions) | {"engine": pilot.description, "seed": trials[0].seed}
+    result = summarise(scored) | {
+        "times_real_time": pace,
+        "conditions": settings | {"other_object": trials[0].other_object},
+        "note": NOTE,
+        "results": str(folder / RESULTS_FILE),
+    }
+    _write_results(folder, result, scored)  # now, so that a report that fails does not lose the scores
+    if report:
+        studies = grasp.study_suites(flights)
+        result |= {"grasp_probe": {suite: study.probe for suite, study in studies.items()}}
+        filmed = clips.film_examples(scored, workers)
+        _write(folder / REPORT_FILE, page.render(result, scored, filmed, studies, why_no_grasp))
+        result["report"] = str(folder / REPORT_FILE)
+        _write_results(folder, result, scored)
+    return result
