@@ -30,9 +30,10 @@ def _for_the_next_object(task: Task) -> Task:
 
 def deal(suite: str | None, task: str | None, episodes: int, seed: int, other_object: bool = False) -> list[Trial]:
     """`episodes` a suite, round its tasks. Each task counts from `seed`, so alone it meets the same scenes."""
-    suites = SUITES if suite == "all" or (task and not suite) else {suite or "base": SUITES[suite or "base"]}
+    suite = suite or ("all" if task else "base")
+    suites: dict[str, Sequence[str]] = {name: names for name, names in SUITES.items() if suite in (name, "all")}
     if other_object:
-        if task not in (None, _PICK_AND_PLACE) or (not task and list(suites) != ["base"]):
+        if task not in (None, _PICK_AND_PLACE) or (not task and suite != "base"):
             raise InputError(f"--other-object is for the task {_PICK_AND_PLACE} only")
         task = _PICK_AND_PLACE
     if task is not None:

@@ -44,8 +44,8 @@ def film(task: Task, outcome: Outcome, path: Path, form: Format = _FULL) -> None
     moments = np.searchsorted(outcome.times, times - 1e-6)
     moments[-1] = len(outcome.times) - 1  # however fast it plays, it shows how the episode ended
     with atomic(path) as draft, av.open(draft, "w") as video:
-        size = {"width": form.width + side, "height": form.height}
-        stream = video.add_stream("libx264", form.rate, {"preset": "veryfast"}, pix_fmt="yuv420p", **size)
+        stream = video.add_stream("libx264", form.rate, {"preset": "veryfast"}, pix_fmt="yuv420p")
+        stream.width, stream.height = form.width + side, form.height
         for moment in moments if form.quiet else progress(moments, "Filming", len(moments)):
             world.data.qpos[:] = outcome.poses[moment]
             mujoco.mj_forward(world.model, world.data)
