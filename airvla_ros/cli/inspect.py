@@ -3,15 +3,17 @@ from pathlib import Path
 from airvla_ros.cli.common import Json, report
 
 
-def command(path: Path, *, json: Json = False) -> None:
+def command(path: Path, *, config: str | None = None, json: Json = False) -> None:
     """List what a bag, a dataset or a bundle holds. Nothing in it is changed.
 
     Args:
-        path: A folder, one file of a bag, or the name of a shipped model.
+        path: A folder, one file of a bag, an episode, a dataset.json, or the name of a shipped model.
+        config: The aircraft's YAML file, or the name of a shipped one. With it, a bag is shown as a dataset.
     """
     from airvla_ros.data.inspection import inspect
+    from airvla_ros.spec.robot import RobotConfig
 
-    result = inspect(path)
+    result = inspect(path, RobotConfig.load(config) if config else None)
     if not json:
         if types := result.pop("types", None):
             result["topics"] = [f"{count:>7}  {name}  {types[name]}" for name, count in result["topics"].items()]

@@ -1,24 +1,29 @@
 """What a bag, a dataset or a bundle holds."""
 
-from collections import Counter
+import tempfile
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from airvla_ros.data.recording import open_recording, part_files
+from airvla_ros.data.description import DESCRIPTION_FILE, DESCRIPTION_SUFFIXES
+from airvla_ros.data.formats.layout import HDF5_SUFFIXES
+from airvla_ros.data.recording import open_recording, recordings_in
 from airvla_ros.spec.bundle import MANIFEST_FILE, Bundle
 from airvla_ros.spec.conventions import Conventions
 from airvla_ros.spec.errors import InputError
-from airvla_ros.spec.progress import progress
+from airvla_ros.spec.robot import RobotConfig
 
 
-def inspect(path: Path) -> dict[str, Any]:
+def inspect(path: Path, config: RobotConfig | None = None) -> dict[str, Any]:
+    """With a config, a bag is shown as the dataset that it gives."""
     if (path / MANIFEST_FILE).is_file() or (not path.exists() and len(path.parts) == 1):
         return _bundle(path)
-    if part_files(path) or not path.is_dir():
-        return _bag(path)
-    return _dataset(path)
+    return _bag(path) if config is None and _is_one_bag(path) else _dataset(path, config)
+
+
+def _is_one_bag(path: Path) -> bool:
+    if path.is_dir():
+        return len(recordings_in(path)) == 1 and not (path / DESCRIPTION_FILE).is_file()
+    return path.suffix not in (*HDF5_SUFFIXES, *DESCRIPTION_SUFFIXES)
 
 
 def _bag(path: Path) -> dict[str, Any]:
@@ -52,33 +57,24 @@ def _bundle(path: Path) -> dict[str, Any]:
     }
 
 
-def _dataset(path: Path) -> dict[str, Any]:
-    from airvla_ros.data.episodes import DESCRIPTION_FILE, Dataset  # a bag needs no h5py
+def _dataset(path: Path, config: RobotConfig | None) -> dict[str, Any]:
+    from airvla_ros.data.datasets import Dataset  # a bag needs no h5py
 
-    if not (path / DESCRIPTION_FILE).is_file():
-        raise InputError(f"{path} holds no .db3 or .mcap file, no {MANIFEST_FILE} and no {DESCRIPTION_FILE}")
-    dataset, frames, warnings = Dataset(path), 0, []
-    conventions = dataset.conventions
-    tasks: Counter[str] = Counter()
-    for index in progress(range(len(dataset)), "Reading", len(dataset)):
-        try:
-            episode = dataset.read(index, images=False)
-        except InputError as error:
-            warnings.append(str(error))
-            continue
-        length = len(episode.action)
-        frames += length
-        tasks[episode.instruction] += 1
-        for name, size in (("state", conventions.state_size), ("action", conventions.action_size)):
-            if (values := getattr(episode, name)).shape != (length, size):
-                warnings.append(f"{dataset.paths[index]}: {name} has shape {list(values.shape)}, not {[length, size]}")
-            elif not np.isfinite(values).all():
-                warnings.append(f"{dataset.paths[index]}: {name} is not finite")
+    with tempfile.TemporaryDirectory(prefix="airvla_inspect_") as scratch:
+        dataset = Dataset(path, config, Path(scratch))
+    meaning: dict[str, Any] = {"cameras": dataset.cameras, "step_rate": dataset.step_rate}
+    try:
+        meaning = dataset.conventions.model_dump()
+    except InputError as error:
+        meaning["before_training"] = str(error).splitlines() if len(dataset) else ["it needs a usable episode"]
     return {
         "kind": "dataset",
-        "episodes": tasks.total(),
-        "frames": frames,
-        "tasks": sorted(tasks),
-        **conventions.model_dump(),
-        "warnings": warnings,
+        "format": dataset.format,
+        "episodes": len(dataset),
+        "frames": sum(dataset.lengths),
+        "tasks": sorted(set(dataset.instructions)),
+        "state_size": len(dataset.state_names),
+        "action_size": len(dataset.action_names),
+        **meaning,
+        "warnings": dataset.warnings,
     }

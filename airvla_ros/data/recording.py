@@ -5,7 +5,7 @@ import shutil
 import sqlite3
 import tempfile
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from itertools import islice
@@ -25,16 +25,24 @@ _TOPICS_LISTED = 40
 _BATCH_RECORDS, _BATCH_BYTES = 100, 16 << 20
 
 
+def recordings_in(folder: Path) -> dict[str, list[Path]]:
+    """Their parts by their names. The files are believed, since metadata.yaml is written last, if at all."""
+    found = [match for file in sorted(folder.iterdir(), reverse=True) if (match := _PART_NAME.fullmatch(file.name))]
+    # A part whose compression was interrupted is there twice; the plain one comes last here, and wins.
+    parts = {(match[1], int(match[2] or -1)): folder / match[0] for match in found}
+    recordings: dict[str, list[Path]] = {}
+    for key in sorted(parts):
+        recordings.setdefault(key[0], []).append(parts[key])
+    return recordings
+
+
 def part_files(path: Path) -> list[Path]:
-    """In the order of their numbers. The files are believed, since metadata.yaml is written last, if at all."""
+    """In the order of their numbers."""
     if not path.is_dir():
         return [path] if path.is_file() else []
-    found = [match for file in sorted(path.iterdir(), reverse=True) if (match := _PART_NAME.fullmatch(file.name))]
-    # A part whose compression was interrupted is there twice; the plain one comes last here, and wins.
-    parts = {(match[1], int(match[2] or -1)): path / match[0] for match in found}
-    if len(stems := sorted({stem for stem, _ in parts})) > 1:
-        raise InputError(f"{path} holds several recordings ({', '.join(stems[:5])}); name one file")
-    return [parts[key] for key in sorted(parts)]
+    if len(recordings := recordings_in(path)) > 1:
+        raise InputError(f"{path} holds several recordings ({', '.join(list(recordings)[:5])}); name one file")
+    return next(iter(recordings.values()), [])
 
 
 def _absent_parts(folder: Path, files: list[Path]) -> list[str]:
@@ -109,7 +117,7 @@ class Recording:
         more = f" and {len(present) - _TOPICS_LISTED} more" * (len(present) > _TOPICS_LISTED)
         return InputError(f"{self.path} lacks {what}.\nIt has: {', '.join(present[:_TOPICS_LISTED]) or 'none'}{more}")
 
-    def records(self, topics: Collection[str]) -> Iterator[Record]:
+    def records(self, topics: Collection[str]) -> Generator[Record, None, None]:
         for part in self._parts:
             for record in part.records(topics):
                 if record.payload[:4] == _ZSTD_MAGIC:

@@ -3,12 +3,26 @@
 import numpy as np
 
 from airvla_ros.data.datasets import Dataset
+from airvla_ros.data.spread import Spread
 from airvla_ros.spec.bundle import Normalisation
-from airvla_ros.transforms.actions import fit_normalisation
+from airvla_ros.spec.signals import Array
+from airvla_ros.transforms.actions import least_scales, normalisation_between
 
 
 def normalisations(dataset: Dataset) -> tuple[Normalisation, Normalisation]:
-    """Of the state, and of the action."""
-    episodes = [dataset.read(index, images=False) for index in range(len(dataset))]
-    state, action = np.concatenate([e.state for e in episodes]), np.concatenate([e.action for e in episodes])
-    return fit_normalisation(state), fit_normalisation(action)
+    """Of the state, and of the action. Opening the dataset has already read all that they need."""
+    least = least_scales(dataset.conventions)
+    # Checkpoints of runs on our simulator's data hold the plain percentiles, and resume only to the same numbers.
+    widen = not dataset.labels
+    return (
+        _fit(dataset.state_spread, least[-dataset.conventions.state_size :], widen),
+        _fit(dataset.action_spread, least, widen),
+    )
+
+
+def _fit(spread: Spread, least_scale: Array, widen: bool) -> Normalisation:
+    low, high = spread.percentiles()
+    if widen:  # a column that moves in under 1 frame in 100 looks constant, and those frames would be enormous
+        farthest = np.abs(np.array(spread.extremes()) - (low + high) / 2).max(axis=0)
+        least_scale = np.where((high - low) / 2 < least_scale, np.maximum(farthest, least_scale), least_scale)
+    return normalisation_between(low, high, least_scale)

@@ -21,3 +21,4 @@ AIRVLA_EVALUATED = AIRVLA_RECORDED.model_copy(
         "gripper": _FINGER.model_copy(update={"open": 0.0, "closed": 1.0}),
     }
 )
+PRESETS = {"airvla": AIRVLA_RECORDED, "airvla-evaluator": AIRVLA_EVALUATED}

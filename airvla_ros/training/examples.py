@@ -4,12 +4,13 @@ from pathlib import Path
 
 import numpy as np
 
-from airvla_ros.data.episodes import Dataset
+from airvla_ros.data.datasets import Dataset
 from airvla_ros.engines.engine import Reference
 from airvla_ros.spec.bundle import REFERENCE_FILE, Bundle, Manifest
+from airvla_ros.spec.conventions import Conventions
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.signals import Array
-from airvla_ros.transforms.actions import normalise
+from airvla_ros.transforms.actions import normalise, state_from_si, state_to_si
 from airvla_ros.transforms.prompt import Tokenizer
 from airvla_ros.transforms.resize import fit_square
 
@@ -28,19 +29,30 @@ def _example(
     return images, np.random.default_rng(0).integers(manifest.network.vocabulary, size=length), state
 
 
+def _model_state(state: Array, recorded: Conventions | None, model: Conventions) -> Array:
+    if recorded is None:
+        return state
+    state = state_to_si(state, recorded)
+    if set(recorded.joint_names) == set(model.joint_names):
+        state = state[[*map(recorded.joint_names.index, model.joint_names), -1]]
+    return state_from_si(state, model)
+
+
 def recorded_examples(path: Path, manifest: Manifest, tokenizer: Tokenizer | None) -> list[Example]:
-    """Moments spread over a dataset, which must be in the model's own units."""
+    """Moments spread over a dataset, which is taken to be in the model's units unless it states its own."""
     dataset, examples = Dataset(path), []
     for case in range(_CASES):
         index = case * len(dataset) // _CASES
-        row = (case + 1) * len(dataset.read(index, images=False).state) // (_CASES + 1)
+        row = (case + 1) * dataset.lengths[index] // (_CASES + 1)
         episode = dataset.read(index, slice(row, row + 1))
         if missing := [camera for camera in manifest.cameras if camera not in episode.images]:
             raise InputError(f"{path} has no camera '{missing[0]}', only {', '.join(episode.images)}; see --cameras")
         if episode.state.shape[1] != manifest.state_size:
             raise InputError(f"{path} has states of {episode.state.shape[1]} values, not {manifest.state_size}")
         views = [episode.images[camera][0] for camera in manifest.cameras]
-        state = normalise(episode.state[0], manifest.state_normalisation)
+        state = normalise(
+            _model_state(episode.state[0], dataset.known_conventions, manifest), manifest.state_normalisation
+        )
         examples.append(_example(views, episode.instruction, state, manifest, tokenizer))
     return examples
 

@@ -10,14 +10,26 @@ from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.signals import Array
 from airvla_ros.transforms.frames import rotate_about_z
 
-# Keeps a dimension that hardly moves in the data from magnifying noise.
+QUANTILES = (0.01, 0.99)
+# Keeps a dimension that hardly moves in the data from magnifying noise. In m/s, rad/s and rad.
 _LEAST_SCALE = 0.01
 
 
+def normalisation_between(low: Array, high: Array, least_scale: Array | float) -> Normalisation:
+    return Normalisation(centre=tuple((low + high) / 2), scale=tuple(np.maximum((high - low) / 2, least_scale)))
+
+
 def fit_normalisation(rows: Array) -> Normalisation:
-    """Map the 1st to 99th percentile of each column onto -1 to 1."""
-    low, high = np.quantile(rows.astype(np.float64), (0.01, 0.99), axis=0)
-    return Normalisation(centre=tuple((low + high) / 2), scale=tuple(np.maximum((high - low) / 2, _LEAST_SCALE)))
+    """Map the 1st to 99th percentile of each column onto -1 to 1. The rows are in SI units."""
+    low, high = np.quantile(rows.astype(np.float64), QUANTILES, axis=0)
+    return normalisation_between(low, high, _LEAST_SCALE)
+
+
+def least_scales(conventions: Conventions) -> Array:
+    """The motion that counts as none, for each value of an action in its own unit. A state's are the last ones."""
+    gripper = abs(conventions.gripper.open - conventions.gripper.closed) / 4
+    joints = np.full(len(conventions.joint_names), _LEAST_SCALE)
+    return np.hstack([_LEAST_SCALE / uav_factors(conventions), joints, gripper])
 
 
 def normalise(values: Array, statistics: Normalisation) -> Array:
@@ -40,9 +52,23 @@ def state_from_si(state: Array, conventions: Conventions) -> Array:
     return np.append(state[:-1], (state[-1] - intercept) / slope)
 
 
-def _uav_factors(conventions: Conventions) -> Array:
+def state_to_si(state: Array, conventions: Conventions) -> Array:
+    slope, intercept = _gripper_line(conventions)
+    return np.append(state[:-1], slope * state[-1] + intercept)
+
+
+def uav_factors(conventions: Conventions) -> Array:
+    """From the four UAV values to m/s and rad/s."""
     per_second = conventions.step_rate if conventions.uav_action == "displacement" else 1
     return per_second * np.array([1, 1, 1, math.radians(1) if conventions.yaw_unit == "deg" else 1])
+
+
+def unwrap_yaw(actions: Array, conventions: Conventions) -> Array:
+    """A recorder that subtracts headings leaves a step of nearly a whole turn where they cross ±180 degrees."""
+    turn = math.tau * conventions.step_rate / uav_factors(conventions)[3]
+    unwrapped = actions.copy()
+    unwrapped[:, 3] -= turn * np.round(actions[:, 3].astype(np.float64) / turn)
+    return unwrapped
 
 
 def _headings(yaw_rates: Array, yaw: float | None, conventions: Conventions) -> Array:
@@ -55,7 +81,7 @@ def _headings(yaw_rates: Array, yaw: float | None, conventions: Conventions) -> 
 def actions_to_si(actions: Array, state: Array, yaw: float | None, conventions: Conventions) -> Array:
     """To rows of heading-frame velocities, absolute joints and the finger's position. `state` is in SI units."""
     uav, joints, gripper = np.split(actions, [UAV_SIZE, -1], axis=1)
-    uav = uav * _uav_factors(conventions)
+    uav = uav * uav_factors(conventions)
     if conventions.uav_frame == "world":
         uav = rotate_about_z(uav, -_headings(uav[:, 3], yaw, conventions))
     if conventions.joint_action == "relative":
@@ -71,4 +97,4 @@ def actions_from_si(rows: Array, state: Array, yaw: float | None, conventions: C
     if conventions.joint_action == "relative":
         joints = joints - state[:-1]
     slope, intercept = _gripper_line(conventions)
-    return np.hstack([uav / _uav_factors(conventions), joints, (gripper - intercept) / slope])
+    return np.hstack([uav / uav_factors(conventions), joints, (gripper - intercept) / slope])

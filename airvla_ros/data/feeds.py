@@ -1,0 +1,103 @@
+"""What to do with each of a bag's topics."""
+
+import functools
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Protocol
+
+from airvla_ros.control.watch import Instant
+from airvla_ros.data.bags import Payload
+from airvla_ros.data.messages import frame_from, observation_from, odometry_from, parse, seconds
+from airvla_ros.data.recorded import JOINT_STATE, OBSERVATION, ODOMETRY, STRING, RecordedInputs
+from airvla_ros.data.storage.part import Record
+from airvla_ros.spec.errors import InputError
+from airvla_ros.spec.robot import RobotConfig
+from airvla_ros.spec.signals import Array, Odometry
+from airvla_ros.transforms.prompt import clean_instruction
+
+Feed = tuple[str, Callable[[Payload, Instant], None]]  # a topic, and who takes its messages
+_BEFORE_THE_START = Instant(0, 0)
+
+
+class Receiver(Protocol):
+    least_side: int
+
+    def set_instruction(self, instruction: str, now: Instant) -> None: ...
+
+    def add_image(self, camera: str, decode: Callable[[], tuple[float, Array]], now: Instant) -> None: ...
+
+    def add_joints(self, stamp: float, names: Sequence[str], positions: Sequence[float], now: Instant) -> None: ...
+
+    def add_odometry(self, stamp: float, odometry: Odometry, now: Instant) -> None: ...
+
+
+class Dispatcher:
+    """A message that is refused is counted, and the rest go on, as in flight."""
+
+    def __init__(self, feeds: Iterable[Feed], lasting: str = "") -> None:
+        """A message on the topic `lasting` counts even if it came before the clock started."""
+        self.takers: dict[str, list[Callable[[Payload, Instant], None]]] = {}
+        for topic, take in feeds:
+            self.takers.setdefault(topic, []).append(take)
+        self._lasting = lasting
+        self._refused: Counter[str] = Counter()
+        self._first_reasons: dict[str, str] = {}
+
+    def pass_on(self, now: Instant | None, record: Record) -> None:
+        if now is None and record.topic != self._lasting:
+            return
+        for take in self.takers.get(record.topic, ()):
+            try:
+                take(record.payload, now or _BEFORE_THE_START)
+            except InputError as error:
+                self._refused[record.topic] += 1
+                self._first_reasons.setdefault(record.topic, str(error))
+
+    @property
+    def warnings(self) -> list[str]:
+        return [f"{topic}: {count} refused; {self._first_reasons[topic]}" for topic, count in self._refused.items()]
+
+
+def input_feeds(
+    inputs: RecordedInputs,
+    receiver: Receiver,
+    config: RobotConfig,
+    instruction: str,
+    decode: Callable[[Payload, bool, int], tuple[float, Array]] = frame_from,
+) -> Iterator[Feed]:
+    """An `instruction` replaces those of the bag."""
+
+    compressed = {name: config.camera(name).compressed for name in inputs.cameras}
+
+    def image(name: str, payload: Payload, now: Instant) -> None:
+        receiver.add_image(name, functools.partial(decode, payload, compressed[name], receiver.least_side), now)
+
+    def joints(payload: Payload, now: Instant) -> None:
+        message = parse(payload, JOINT_STATE)
+        receiver.add_joints(seconds(message.header.stamp), message.name, message.position.tolist(), now)
+
+    def odometry(payload: Payload, now: Instant) -> None:
+        message = parse(payload, ODOMETRY)
+        receiver.add_odometry(seconds(message.header.stamp), odometry_from(message), now)
+
+    def text(payload: Payload, now: Instant) -> None:
+        cleaned = ""  # an unusable instruction still ends the one before it
+        try:
+            cleaned = clean_instruction(parse(payload, STRING).data)
+        finally:
+            receiver.set_instruction(cleaned, now)
+
+    def observation(payload: Payload, now: Instant) -> None:
+        seen = observation_from(parse(payload, OBSERVATION), config.state_fields)
+        receiver.set_instruction(instruction or seen.instruction, now)
+        receiver.add_joints(seen.stamp, config.state_fields, seen.state.tolist(), now)
+        if seen.odometry:
+            receiver.add_odometry(seen.stamp, seen.odometry, now)
+        for name in filter(seen.images.__contains__, inputs.cameras):
+            receiver.add_image(name, lambda: (seen.stamp, seen.images[name]), now)  # noqa: B023 (called at once)
+
+    receiver.set_instruction(instruction, _BEFORE_THE_START)
+    takers = {JOINT_STATE: joints, ODOMETRY: odometry, STRING: text, OBSERVATION: observation}
+    yield from ((topic, takers[kind]) for topic, kind in inputs.types.items() if kind in takers)
+    if not inputs.observed:
+        yield from ((topic, functools.partial(image, name)) for name, topic in inputs.cameras.items())

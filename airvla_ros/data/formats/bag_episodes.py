@@ -1,0 +1,130 @@
+"""Cut a bag's messages into episodes. They are matched by time as in flight."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from airvla_ros.control.matching import Matcher, Proprioception
+from airvla_ros.control.station import jumped
+from airvla_ros.control.watch import Instant
+from airvla_ros.data.bags import Payload
+from airvla_ros.data.description import BagOptions
+from airvla_ros.data.episodes import Episode
+from airvla_ros.data.formats.bag_actions import Motion
+from airvla_ros.data.formats.converted import Writer
+from airvla_ros.data.messages import frame_from, image_type, parse, positions_of, seconds
+from airvla_ros.data.recorded import JOINT_STATE
+from airvla_ros.spec.robot import RobotConfig
+from airvla_ros.spec.signals import Array, Observation, Odometry
+from airvla_ros.transforms.images import CompressedImage
+
+_SHORTEST = 0.5  # seconds
+_ROUNDING = 1e-4
+
+
+def kept_frame(payload: Payload, compressed: bool, least_side: int) -> tuple[float, Array]:
+    """The stamp, and the frame as it is stored: a JPEG or a PNG stays one, once it is known to decode."""
+    if not compressed:
+        return frame_from(payload, compressed)
+    message = parse(payload, image_type(compressed))
+    CompressedImage(message.format, message.data).rgb(least_side)
+    return seconds(message.header.stamp), message.data
+
+
+class Cutter:
+    """An episode lasts as long as its instruction, unless the observations stop or the odometry jumps."""
+
+    least_side = 1  # frames are decoded only to check them
+
+    def __init__(
+        self, name: str, config: RobotConfig, cameras: Sequence[str], options: BagOptions, writer: Writer
+    ) -> None:
+        self._name, self._config, self._options, self._writer = name, config, options, writer
+        body = Proprioception(config, config.state_fields, config.flight.odometry or "odometry")
+        self._matcher = Matcher(config, cameras, body)
+        self._now = Instant(0, 0)
+        self._gripper_command = math.nan
+        self._problem = ""  # the last thing that kept observations from being made
+        self._last: Observation | None = None
+        self._motion = Motion()
+        self._states: list[Array] = []
+        self._first_stamp = self._started = 0.0
+
+    def set_instruction(self, instruction: str, now: Instant) -> None:
+        if instruction != self._matcher.instruction:
+            self._end()
+        self._matcher.instruction = instruction
+
+    def add_image(self, camera: str, decode: Callable[[], tuple[float, Array]], now: Instant) -> None:
+        self._matcher.add_image(camera, decode, now)
+        self._match(now)
+
+    def add_joints(self, stamp: float, names: Sequence[str], positions: Sequence[float], now: Instant) -> None:
+        self._matcher.body.add_joints(stamp, names, positions, now)
+        self._match(now)
+
+    def add_odometry(self, stamp: float, odometry: Odometry, now: Instant) -> None:
+        stream = self._matcher.body.odometry
+        before = stream.samples[-1] if stream and stream.samples else None
+        accepted = self._matcher.body.add_odometry(stamp, odometry, now)
+        if accepted and stream and before and jumped(before[1], odometry, abs(stamp - before[0])):
+            self._cut("the odometry jumped", now)
+            stream.samples.clear()
+            stream.samples.append((stamp, odometry))
+        self._match(now)
+
+    def add_gripper_command(self, payload: Payload, now: Instant) -> None:
+        message = parse(payload, JOINT_STATE)
+        (self._gripper_command,) = positions_of([self._config.gripper.joint], message.name, message.position)
+
+    def close(self) -> None:
+        self._end()
+        if not (self._writer.index.names or self._writer.index.skipped):
+            reason = self._matcher.problem(self._now) or "it never has an instruction and an observation at once"
+            self._writer.index.skipped.append(f"{self._name} gives no episode: {reason}")
+
+    def _match(self, now: Instant) -> None:
+        self._now = now
+        if (seen := self._matcher.match(now)) is None:
+            if self._last and not self._problem and now.ros - self._last.stamp > self._matcher.matches.deadline:
+                self._problem = self._matcher.problem(now)
+            return
+        if self._last and not 0 < seen.stamp - self._last.stamp <= self._matcher.matches.deadline:
+            self._cut(self._problem or f"the observations skip {seen.stamp - self._last.stamp:.2f} s", now)
+        if self._last and _sizes(seen) != _sizes(self._last):
+            self._cut("a camera changed its size", now)
+        if self._last is None:
+            self._first_stamp, self._started = seen.stamp, now.steady
+        self._motion.add(self._matcher.body, seen.stamp, self._first_stamp, self._gripper_command)
+        last = self._last or seen
+        while (due := self._first_stamp + len(self._states) / self._options.step_rate) <= seen.stamp + _ROUNDING:
+            nearest = last if due - last.stamp < seen.stamp - due else seen
+            self._states.append(nearest.state)
+            for camera, view in nearest.images.items():
+                self._writer.add_view(camera, view)
+        self._last, self._problem = seen, ""
+
+    def _cut(self, reason: str, now: Instant) -> None:
+        if self._last:
+            self._writer.index.warnings.append(f"{self._name} is split at {now.steady:.1f} s: {reason}")
+        self._end()
+
+    def _end(self) -> None:
+        if self._last is None:
+            return
+        name, rate = f"{self._name} from {self._started:.1f} s", self._options.step_rate
+        steps = len(self._states) - 1  # the last frame only shows where the one before it led
+        if steps < max(_SHORTEST * rate, 1):
+            self._writer.discard()
+            self._writer.index.skipped.append(f"{name} lasts under {_SHORTEST} s")
+        else:
+            actions = self._motion.actions(steps, rate, self._config.gripper, self._options.squeeze)
+            self._writer.finish(
+                name, Episode(self._last.instruction, {}, np.array(self._states[:-1]), actions), rate, {}
+            )
+        self._last, self._motion, self._states = None, Motion(), []
+
+
+def _sizes(seen: Observation) -> list[tuple[int, ...]]:
+    return [view.shape for view in seen.images.values() if view.ndim == 3]

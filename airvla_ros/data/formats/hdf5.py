@@ -1,0 +1,56 @@
+"""HDF5 episodes in the AIR-VLA benchmark's layout, which is also ours. They are read where they lie."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import h5py
+
+from airvla_ros.data.episodes import ACTION, IMAGES, STATE
+from airvla_ros.data.formats.stored import DAMAGE, Source, StoredEpisode, numbered
+from airvla_ros.spec.presets import AIRVLA_RECORDED
+
+_VOTERS = 9  # so that one odd episode does not get all the others skipped
+
+
+class _Shape(NamedTuple):
+    cameras: frozenset[str]
+    step_rate: float | None
+    state_size: int
+    action_size: int
+
+
+_BENCHMARK = _Shape(
+    frozenset(AIRVLA_RECORDED.cameras),
+    AIRVLA_RECORDED.step_rate,
+    AIRVLA_RECORDED.state_size,
+    AIRVLA_RECORDED.action_size,
+)
+
+
+def _shapes(files: list[Path]) -> Iterator[_Shape]:
+    for path in files:
+        with suppress(*DAMAGE), h5py.File(path) as file:
+            times = file.get("timestamps", ())
+            span = float(times[-1] - times[0]) if len(times) else 0
+            yield _Shape(
+                frozenset(name.removesuffix("_rgb") for name in file.get(IMAGES, ())),
+                round((len(times) - 1) / span, 2) if span > 0 else None,
+                file[STATE].shape[1],
+                file[ACTION].shape[1],
+            )
+
+
+def hdf5_source(files: list[Path]) -> Source:
+    episodes = [StoredEpisode(name, name) for name in map(str, files)]
+    if not (votes := Counter(islice(_shapes(files), _VOTERS))):
+        return Source("hdf5", episodes)
+    shape = votes.most_common(1)[0][0]
+    # The benchmark's files carry no units, but nothing else has its four cameras, its rate and its sizes.
+    if shape == _BENCHMARK:
+        return Source("airvla-hdf5", episodes, AIRVLA_RECORDED.cameras, shape.step_rate, conventions=AIRVLA_RECORDED)
+    names = numbered(shape.state_size), numbered(shape.action_size)
+    return Source("hdf5", episodes, tuple(sorted(shape.cameras)), shape.step_rate, *names)

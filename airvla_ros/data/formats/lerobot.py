@@ -1,0 +1,143 @@
+"""LeRobot datasets. Their rows are converted; videos stay where they are if a frame is cheap to reach."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import groupby, pairwise
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from airvla_ros.data.description import DESCRIPTION_FILE, LeRobotOptions
+from airvla_ros.data.episodes import Episode
+from airvla_ros.data.formats.converted import Store, Writer
+from airvla_ros.data.formats.lerobot_meta import DAMAGE, Info, read_info, read_listing
+from airvla_ros.data.formats.stored import Source
+from airvla_ros.data.formats.video import Clip
+from airvla_ros.spec.errors import InputError, one_line
+from airvla_ros.spec.progress import progress
+from airvla_ros.spec.signals import Array
+
+_LONGEST_DECODE = 12  # frames; LeRobot's own encoder needs 2
+_JPEG = (cv2.IMWRITE_JPEG_QUALITY, 95)
+_BATCH_ROWS, _BATCH_IMAGES = 1024, 16
+
+
+def lerobot_source(root: Path, options: LeRobotOptions, store: Store) -> Source:
+    info = read_info(root)
+    vectors = [key for key, feature in info.features.items() if len(feature.shape) == 1]
+    for role, key in options:
+        if key not in vectors:
+            raise InputError(
+                f"{root} has no feature '{key}'. Name the {role} in {DESCRIPTION_FILE}, as"
+                f' {{"lerobot": {{"{role}": "NAME"}}}}, from: {", ".join(vectors)}'
+            )
+    files = sorted(file for folder in ("meta", "data", "videos") for file in (root / folder).rglob("*.*"))
+    episodes, index = store.convert(
+        files, f"{root.absolute()} {options}", lambda writer: _Conversion(root, info, options, writer).run()
+    )
+    return Source(
+        f"lerobot-{info.codebase_version}",
+        episodes,
+        index.cameras,
+        info.fps,
+        info.features[options.state].columns,
+        info.features[options.action].columns,
+        skipped=index.skipped,
+        warnings=index.warnings,
+    )
+
+
+def _camera(key: str) -> str:
+    return re.sub(r"^observation\.(images\.)?", "", key)
+
+
+def _matrix(parts: list[pa.Array]) -> Array:
+    column = pa.concat_arrays(parts)
+    if column.null_count or len(np.unique(column.value_lengths())) > 1:
+        raise InputError("its rows differ in length")
+    return np.asarray(column.flatten().to_numpy(zero_copy_only=False), np.float32).reshape(len(column), -1)
+
+
+class _Conversion:
+    def __init__(self, root: Path, info: Info, options: LeRobotOptions, writer: Writer) -> None:
+        self._root, self._rate, self._options, self._writer = root, info.fps, options, writer
+        self._tasks, self._unread = read_listing(root, info)
+        filmed = {key for episode in self._unread.values() for key in episode.clips}
+        self._videos = [key for key in info.keys_of("video") if key in filmed]
+        self._images = info.keys_of("image") if writer.keeps_views else []
+        writer.index.cameras = tuple(map(_camera, self._videos + info.keys_of("image")))
+        writer.index.warnings += [
+            f"the camera {_camera(key)} has no video, and is left out"
+            for key in info.keys_of("video")
+            if key not in filmed
+        ]
+
+    def run(self) -> None:
+        index, files = self._writer.index, sorted(self._root.glob("data/*/[!.]*.parquet"))
+        for file in progress(files, "Converting", len(files)) if len(files) > 1 else files:
+            for number, batches in groupby(self._batches(file), lambda batch: batch["episode_index"][0].as_py()):
+                name = f"episode {number} in {file.relative_to(self._root)}"
+                try:
+                    self._episode(number, name, batches)
+                except (InputError, pa.ArrowException, AttributeError) as error:
+                    self._writer.discard()
+                    index.skipped.append(f"{name} is damaged: {one_line(error)}")
+        index.skipped += [f"episode {number} is listed, but has no rows that can be read" for number in self._unread]
+
+    def _batches(self, path: Path) -> Iterator[pa.RecordBatch]:
+        """Each within one episode. Damage costs only its own group of rows."""
+        columns = ["episode_index", "task_index", self._options.state, self._options.action, *self._images]
+        size = _BATCH_IMAGES if self._images else _BATCH_ROWS
+        with self._noting_damage(path), pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+            if missing := [name for name in columns if name not in file.schema_arrow.names]:
+                raise InputError(f"it has no column '{missing[0]}'")
+            for group in range(file.num_row_groups):
+                with self._noting_damage(path):
+                    for batch in file.iter_batches(size, [group], columns, use_threads=False):
+                        changes = np.flatnonzero(np.diff(batch["episode_index"].to_numpy())) + 1
+                        yield from (batch[start:stop] for start, stop in pairwise([0, *changes, len(batch)]))
+
+    @contextmanager
+    def _noting_damage(self, path: Path) -> Iterator[None]:
+        try:
+            yield
+        except DAMAGE as error:
+            self._writer.index.skipped.append(f"{path.relative_to(self._root)} is damaged: {one_line(error)}")
+
+    def _episode(self, number: int, name: str, batches: Iterator[pa.RecordBatch]) -> None:
+        if (listed := self._unread.pop(number, None)) is None:
+            raise InputError("meta does not list it, or it is there twice")
+        states, actions, tasks = [], [], []
+        for batch in batches:
+            states.append(batch[self._options.state])
+            actions.append(batch[self._options.action])
+            tasks += batch["task_index"].to_pylist()
+            for key in self._images:
+                for image in batch[key].to_pylist():
+                    if not (image and image["bytes"]):
+                        raise InputError(f"an image of {key} is not in the file")
+                    self._writer.add_view(_camera(key), np.frombuffer(image["bytes"], np.uint8))
+        if len(tasks) != listed.length:
+            raise InputError(f"it has {len(tasks)} of its {listed.length} rows")
+        if tasks[0] not in self._tasks:
+            raise InputError(f"meta does not list its task, {tasks[0]}")
+        if len(set(tasks)) > 1:
+            self._writer.index.warnings.append(f"{name} changes its task; the first is used for all of it")
+        if missing := [key for key in self._videos if key not in listed.clips]:
+            raise InputError(f"its video of {missing[0]} is missing")
+        episode = Episode(self._tasks[tasks[0]], {}, _matrix(states), _matrix(actions))
+        clips = {_camera(key): clip for key, clip in listed.clips.items()}
+        kept = {camera: clip for camera, clip in clips.items() if not self._unpacked(camera, clip, listed.length)}
+        self._writer.finish(name, episode, self._rate, kept)
+
+    def _unpacked(self, camera: str, clip: Clip, length: int) -> bool:
+        """Copy a clip as JPEGs if its key frames are far apart."""
+        if clip.longest_decode(length) <= _LONGEST_DECODE or not self._writer.keeps_views:
+            return False
+        for pixels in clip.frames(range(length)):
+            self._writer.add_view(camera, cv2.imencode(".jpg", pixels[..., ::-1], _JPEG)[1].ravel())
+        return True

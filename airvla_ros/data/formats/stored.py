@@ -1,0 +1,129 @@
+"""Episodes as they lie on disk."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+
+import h5py
+import numpy as np
+from h5py import h5d, h5s
+
+from airvla_ros.data.episodes import ACTION, IMAGES, STATE, TASK, Episode
+from airvla_ros.data.formats.video import Clip
+from airvla_ros.spec.conventions import Conventions
+from airvla_ros.spec.errors import InputError, one_line
+from airvla_ros.spec.signals import Array
+from airvla_ros.transforms.images import CompressedImage
+from airvla_ros.transforms.prompt import clean_instruction
+
+# What h5py raises on bytes, or on a layout, that are not what they should be.
+DAMAGE = (AttributeError, LookupError, OSError, RuntimeError, TypeError, ValueError)
+
+
+@dataclass(frozen=True, slots=True)
+class StoredEpisode:
+    name: str  # as its owner knows it
+    file: str
+    clips: Mapping[str, Clip] = field(default_factory=dict)  # the views that are not in the file
+    has_views: bool = True  # False if it was converted only to be counted
+
+    def read(self, frames: slice, cameras: Mapping[str, str]) -> Episode:
+        """`cameras` maps the names to return to those on disk."""
+        with self._open() as file:
+            rows = range(len(file[ACTION]))[frames] if self.clips else range(0)
+            images = {
+                name: self.clips[camera].read(rows) if camera in self.clips else _pixels(_view(file, camera), frames)
+                for name, camera in cameras.items()
+            }
+            state, action = (file[name][frames].astype(np.float32, copy=False) for name in (STATE, ACTION))
+            labels = {name: values[frames] for name, values in file.get("labels", {}).items()}
+            return Episode(_instruction(file), images, state, action, labels)
+
+    def check(self, cameras: Sequence[str], state_size: int, action_size: int) -> Episode:
+        """Its rows and the names of its labels. Of its images, only the number and the shape are looked at."""
+        with self._open() as file:
+            state, action = (_whole(file, name, np.float32) for name in (STATE, ACTION))
+            labels = dict.fromkeys(file.get("labels", ()), np.empty(0))
+            episode = Episode(_instruction(file), {}, state, action, labels)
+            clean_instruction(episode.instruction)
+            if not (length := len(episode.action)):
+                raise InputError("it has no frames")
+            for name, rows, size in (("state", episode.state, state_size), ("action", episode.action, action_size)):
+                if rows.shape != (length, size):
+                    raise InputError(f"{name} has shape {list(rows.shape)}, not {[length, size]}")
+                if not (finite := np.isfinite(rows)).all():
+                    raise InputError(f"{name} is not finite at frame {np.argwhere(~finite)[0, 0]}")
+            for camera in cameras if self.has_views else ():
+                if camera not in self.clips:
+                    _check_view(camera, _view(file, camera), length)
+            return episode
+
+    @contextmanager
+    def _open(self) -> Iterator[h5py.File]:
+        try:
+            with h5py.File(self.file) as file:
+                yield file
+        except DAMAGE as error:
+            raise InputError(f"{self.name} is damaged: {one_line(error)}") from error
+
+
+@dataclass
+class Source:
+    """What a format says of a dataset, before its episodes are checked."""
+
+    format: str
+    episodes: list[StoredEpisode]
+    cameras: tuple[str, ...] = ()
+    step_rate: float | None = None
+    state_names: tuple[str, ...] = ()
+    action_names: tuple[str, ...] = ()
+    conventions: Conventions | None = None
+    skipped: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def numbered(size: int) -> tuple[str, ...]:
+    """Names for columns that have none."""
+    return tuple(f"column_{index}" for index in range(size))
+
+
+def _part(file: h5py.File, name: str) -> h5d.DatasetID:
+    """h5py's own wrappers would double the time that a large dataset takes to open."""
+    return h5d.open(file.id, name.encode())
+
+
+def _whole(file: h5py.File, name: str, dtype: type | None = None) -> Array:
+    part = _part(file, name)
+    values = np.empty(part.shape, dtype or part.dtype)
+    part.read(h5s.ALL, h5s.ALL, values)
+    return values
+
+
+def _instruction(file: h5py.File) -> str:
+    return str(_whole(file, TASK).flat[0].decode())
+
+
+def _view(file: h5py.File, camera: str) -> h5d.DatasetID:
+    for name in (f"{camera}_rgb", camera):
+        with suppress(KeyError):
+            return _part(file, f"{IMAGES}/{name}")
+    raise InputError(f"it lacks the camera '{camera}'")
+
+
+def _is_encoded(view: h5d.DatasetID) -> bool:
+    """Whether each row holds a JPEG or a PNG."""
+    return bool(view.rank <= 2)
+
+
+def _check_view(camera: str, view: h5d.DatasetID, length: int) -> None:
+    if (shape := view.shape)[0] != length:
+        raise InputError(f"the camera '{camera}' has {shape[0]} frames, not {length}")
+    if not _is_encoded(view) and (view.dtype != np.uint8 or shape[3:] != (3,)):
+        raise InputError(f"the camera '{camera}' is {view.dtype} {list(shape)}, not uint8 [frames, H, W, 3]")
+
+
+def _pixels(view: h5d.DatasetID, frames: slice) -> Array:
+    rows = h5py.Dataset(view, readonly=True)
+    if _is_encoded(view):
+        return np.array([CompressedImage("", rows[row].tobytes()).rgb() for row in range(len(rows))[frames]], np.uint8)
+    return np.asarray(rows[frames])
