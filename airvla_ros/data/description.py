@@ -52,7 +52,7 @@ class Description(Document):
 
 def describe(path: Path) -> tuple[Path, Path, Description]:
     """From a dataset, or the file that describes one: the data, that file, and what it says."""
-    if path.suffix in DESCRIPTION_SUFFIXES:
+    if path.suffix.lower() in DESCRIPTION_SUFFIXES:
         description = read_document(Description, path)
         return path.parent / (description.data or Path()).expanduser(), path, description
     file = (path if path.is_dir() else path.parent) / DESCRIPTION_FILE

@@ -23,7 +23,7 @@ def inspect(path: Path, config: RobotConfig | None = None) -> dict[str, Any]:
 def _is_one_bag(path: Path) -> bool:
     if path.is_dir():
         return len(recordings_in(path)) == 1 and not (path / DESCRIPTION_FILE).is_file()
-    return path.suffix not in (*HDF5_SUFFIXES, *DESCRIPTION_SUFFIXES)
+    return path.suffix.lower() not in (*HDF5_SUFFIXES, *DESCRIPTION_SUFFIXES)
 
 
 def _bag(path: Path) -> dict[str, Any]:

@@ -27,10 +27,10 @@ def _folders(path: Path) -> Iterator[tuple[Path, list[str]]]:
 
 def find_hdf5(path: Path) -> list[Path]:
     if path.is_file():
-        return [path] if path.suffix in HDF5_SUFFIXES else []
+        return [path] if path.suffix.lower() in HDF5_SUFFIXES else []
     if collected := sorted(path.glob("episode_*.hdf5")):  # whatever else is kept with them is no part of them
         return collected
-    return [folder / name for folder, names in _folders(path) for name in names if name.endswith(HDF5_SUFFIXES)]
+    return [folder / name for folder, names in _folders(path) for name in names if name.lower().endswith(HDF5_SUFFIXES)]
 
 
 def find_bags(path: Path) -> list[Path]:
