@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.files import Document, atomic
+from airvla_ros.transforms.meanings import Meanings
 
 ANNOTATIONS_FILE = "annotations.json"
 CAPTIONS_FILE = "captions.jsonl"
@@ -22,8 +23,7 @@ class Annotations(Document):
     shapes: tuple[str, ...]
     skills: tuple[str, ...]  # the first is to wait
     descriptions: tuple[str, ...]
-    open_words: tuple[str, ...]
-    exact_words: tuple[str, ...]
+    meanings: Meanings
 
 
 class Caption(Document):

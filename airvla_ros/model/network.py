@@ -11,9 +11,10 @@ from torch import Tensor, nn
 from airvla_ros.model.decoders import Decoders
 from airvla_ros.model.gemma import ExpertLayer, Modulation, PrefixLayer, RmsNorm, TimeConditioning, attention_bias
 from airvla_ros.model.ops import KeysAndValues, Ops, Rotation, Stream
+from airvla_ros.model.scene_stem import SceneStem
 from airvla_ros.model.siglip import Siglip
 from airvla_ros.model.stem import KeypointStem
-from airvla_ros.spec.network import MovementConfig, NetworkConfig, SiglipSize
+from airvla_ros.spec.network import MovementConfig, NetworkConfig, SceneStemSize, SiglipSize
 
 
 class Prefix(NamedTuple):
@@ -38,18 +39,24 @@ class Prefix(NamedTuple):
         )
 
 
+def _vision(config: NetworkConfig) -> Siglip | KeypointStem | SceneStem:
+    size, width = config.vision, config.prefix.width
+    if isinstance(size, SiglipSize):
+        return Siglip(size, config.image_size, width)
+    if isinstance(size, SceneStemSize):
+        return SceneStem(size, config.image_size, config.vocabulary, width)
+    return KeypointStem(size, config.image_size, config.vocabulary, width)
+
+
 class Network(nn.Module):
     def __init__(self, config: NetworkConfig) -> None:
         super().__init__()
         self.config, self.ops = config, Ops()
         width = config.prefix.width
-        self.vision: Siglip | KeypointStem = (
-            Siglip(config.vision, config.image_size, width)
-            if isinstance(config.vision, SiglipSize)
-            else KeypointStem(config.vision, config.image_size, config.vocabulary, width)
-        )
-        self.words = nn.Embedding(config.vocabulary, width)
-        nn.init.normal_(self.words.weight, std=0.02)
+        self.vision = _vision(config)
+        if not isinstance(self.vision, SceneStem):  # which reads the words itself, into its own tokens
+            self.words = nn.Embedding(config.vocabulary, width)
+            nn.init.normal_(self.words.weight, std=0.02)
         self.prefix_layers = nn.ModuleList(PrefixLayer(config) for _ in range(config.prefix.layers))
         self.prefix_norm = RmsNorm(width)
         self.time = TimeConditioning(config.expert)
@@ -61,17 +68,20 @@ class Network(nn.Module):
         """Vision tokens from uint8 [batch, views, height, width, 3]. π0.5 reads its state from the prompt."""
         if isinstance(self.vision, Siglip):
             return self.vision(self.ops, images)
-        return self.vision.summary(self.vision.locator(images, tokens, valid), state)
+        return self.vision(images, tokens, state, valid)
 
     def read(self, seen: Tensor, tokens: Tensor, valid: Tensor | None = None, horizon: int | None = None) -> Prefix:
         """`valid` marks the real tokens of a right-padded batch. None means that all are."""
         config, horizon = self.config, horizon or self.config.horizon
-        x = torch.cat([seen, self.words(tokens).float() * math.sqrt(config.prefix.width)], 1)
+        x, worded = seen, not isinstance(self.vision, SceneStem)
+        if worded:
+            x = torch.cat([seen, self.words(tokens).float() * math.sqrt(config.prefix.width)], 1)
         batch, length = x.shape[:2]
         present = x.new_ones(batch, length, dtype=torch.bool)
         bias = action_bias = None
         if valid is not None:
-            present = torch.cat([valid.new_ones(batch, seen.shape[1]), valid], 1)
+            # The first token is always real. Drawing on it keeps the masks from being constants of an ONNX graph.
+            present = torch.cat([valid[:, :1].expand(-1, seen.shape[1]), *[valid] * worded], 1)
             bias = attention_bias(present)
             action_bias = attention_bias(torch.cat([present, present.new_ones(batch, horizon)], 1))
         rotation = Rotation.at(torch.arange(length, device=x.device)[None], config.head_width)

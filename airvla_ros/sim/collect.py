@@ -10,6 +10,7 @@ import numpy as np
 from airvla_ros.data.annotations import ANNOTATIONS_FILE, CAPTIONS_FILE, Annotations, write_captions
 from airvla_ros.data.episodes import DESCRIPTION_FILE, DatasetDescription, Episode, write_episode
 from airvla_ros.sim.cameras import Cameras
+from airvla_ros.sim.captions import captions
 from airvla_ros.sim.demonstrator import demonstrate
 from airvla_ros.sim.labels import ANNOTATIONS, Labeller, caption
 from airvla_ros.sim.layouts import pick
@@ -18,7 +19,7 @@ from airvla_ros.sim.score import Referee
 from airvla_ros.sim.suites import FIRST_TRAINING_SEED, TASKS, make_task
 from airvla_ros.sim.tasks import WAIT, Step, Task
 from airvla_ros.sim.things import OBJECTS, TABLE_HEIGHT
-from airvla_ros.sim.wordings import captions, word
+from airvla_ros.sim.wordings import word
 from airvla_ros.sim.workers import map_on_cores, shared_simulator
 from airvla_ros.sim.world import CALM, Weather, World
 from airvla_ros.spec.conventions import UAV_SIZE

@@ -7,11 +7,11 @@ import numpy as np
 
 from airvla_ros.data.annotations import UNLABELLED, Annotations, Caption
 from airvla_ros.sim.cameras import project
+from airvla_ros.sim.captions import MEANINGS
 from airvla_ros.sim.demonstrator import current_step, finished
 from airvla_ros.sim.scene import CONVENTIONS
 from airvla_ros.sim.tasks import DESCRIPTIONS, POSITIONS, SKILLS, Step
 from airvla_ros.sim.things import CONTAINER_RADIUS, CONTAINERS, HUES, OBJECT_RADIUS, OBJECTS, SHAPES
-from airvla_ros.sim.wordings import EXACT_WORDS, OPEN_WORDS
 from airvla_ros.sim.world import World
 from airvla_ros.spec.signals import Array
 
@@ -27,8 +27,7 @@ ANNOTATIONS = Annotations(
     shapes=tuple(SHAPES),
     skills=SKILLS,
     descriptions=DESCRIPTIONS,
-    open_words=tuple(OPEN_WORDS),
-    exact_words=tuple(EXACT_WORDS),
+    meanings=MEANINGS,
 )
 
 

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.random import Generator
 
 from airvla_ros.sim.layouts import lay_out, paint, pick, start_pose
+from airvla_ros.sim.semantics import SCORED, TRAINED
 from airvla_ros.sim.tasks import OPEN_DRAWER, POSITIONS, USES, Step, Task
 from airvla_ros.sim.things import CONTAINERS, HUES, ITEMS, SHAPES
-from airvla_ros.sim.wordings import NOUNS, PLACING, PREPOSITIONS, SEMANTIC, word, word_by_meaning
+from airvla_ros.sim.wordings import NOUNS, PLACING, PREPOSITIONS, word, word_by_meaning
 from airvla_ros.spec.errors import InputError
 from airvla_ros.transforms.prompt import words
 
@@ -95,7 +96,8 @@ def _semantic(rng: Generator, name: str, scored: bool) -> Task:
     items = [pick(rng, [name for name, item in ITEMS.items() if item.use == use]) for use in uses]
     step = Step("place", uses[0], pick(rng, _OPEN_CONTAINERS))
     scene = _scene(rng, {item: ITEMS[item].shape for item in items})
-    return _asking(scene, [step], word_by_meaning(rng, name, step, scored))
+    wording = pick(rng, (SCORED if scored else TRAINED)[name][step.target].split("|"))
+    return _asking(scene, [step], word_by_meaning(rng, name, step, wording))
 
 
 def make_task(name: str, seed: int) -> Task:
@@ -104,7 +106,7 @@ def make_task(name: str, seed: int) -> Task:
     if name == "pick_and_place":
         return pick_and_place(seed)
     rng, meaning = np.random.default_rng([seed, zlib.crc32(name.encode())]), name.removeprefix("by_")
-    task = _semantic(rng, meaning, seed < FIRST_TRAINING_SEED) if meaning in SEMANTIC else _plain(rng, name)
+    task = _semantic(rng, meaning, seed < FIRST_TRAINING_SEED) if meaning in SCORED else _plain(rng, name)
     return replace(task, name=name, seed=seed)
 
 

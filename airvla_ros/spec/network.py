@@ -35,6 +35,20 @@ class KeypointStemSize(Document):
     tokens: Layers
 
 
+class SceneStemSize(Document):
+    kind: Literal["scene"] = "scene"
+    views: Layers
+    state_size: Width
+    channels: Width
+    things: Layers  # that it can find; the last is the hand
+    landmarks: Layers  # how many of the last things are never picked up
+    shapes: Layers
+    skills: Layers
+    descriptions: Layers
+    mlp: Width
+    tokens: Layers
+
+
 class MovementConfig(Document):
     """The defaults are the paper's full model. `spec.variants` has the others."""
 
@@ -62,7 +76,7 @@ class MovementConfig(Document):
 
 
 class NetworkConfig(Document):
-    vision: SiglipSize | KeypointStemSize = Field(discriminator="kind")
+    vision: SiglipSize | KeypointStemSize | SceneStemSize = Field(discriminator="kind")
     prefix: TransformerSize
     expert: TransformerSize
     heads: Layers  # of queries; there is one head of keys and values
@@ -97,7 +111,8 @@ class NetworkConfig(Document):
         """The sizes that vary with the observation, under their names in the ONNX graphs."""
         vision = self.vision
         seen = views * (self.image_size // vision.patch) ** 2 if isinstance(vision, SiglipSize) else vision.tokens
-        return {"views": views, "tokens": tokens, "keys": seen + tokens, "all_keys": seen + tokens + self.horizon}
+        keys = seen if isinstance(vision, SceneStemSize) else seen + tokens
+        return {"views": views, "tokens": tokens, "keys": keys, "all_keys": keys + self.horizon}
 
 
 PI05 = NetworkConfig(

@@ -1,5 +1,6 @@
 """What is trained on a dataset: the network, its tokenizer, and the warm-up of its stem."""
 
+import functools
 import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -8,12 +9,14 @@ from typing import Any
 
 from torch import Tensor
 
+from airvla_ros.data.annotations import ANNOTATIONS_FILE, Annotations, read_captions
 from airvla_ros.data.datasets import Dataset
 from airvla_ros.model.network import Network
-from airvla_ros.spec.bundle import TOKENIZER_FILE, VOCABULARY_FILE, Bundle
+from airvla_ros.spec.bundle import MEANINGS_FILE, TOKENIZER_FILE, VOCABULARY_FILE, Bundle
 from airvla_ros.spec.errors import InputError
-from airvla_ros.spec.network import NetworkConfig, nano
-from airvla_ros.training import warm_up
+from airvla_ros.spec.files import read_document, write_document
+from airvla_ros.spec.network import NetworkConfig, SceneStemSize, nano
+from airvla_ros.training import scene_warm_up, warm_up
 from airvla_ros.training.frames import Frames
 from airvla_ros.training.stages import Plan, Schedule
 from airvla_ros.transforms.prompt import Tokenizer, WordTokenizer, load_tokenizer
@@ -37,8 +40,10 @@ class Recipe:
 def choose_recipe(data: Path, dataset: Dataset, instructions: Sequence[str], start: Bundle | None) -> Recipe:
     if start:
         return _from_bundle(start, dataset, instructions)
+    if (data / ANNOTATIONS_FILE).is_file():
+        return _for_scenes(data, dataset, instructions)
     conventions, tokenizer = dataset.conventions, WordTokenizer.fit(instructions)
-    labelled = "keypoints" in dataset.read(0, images=False).labels
+    labelled = "keypoints" in dataset.labels
     return Recipe(
         nano(len(conventions.cameras), conventions.state_size, conventions.action_size, len(tokenizer)),
         tokenizer,
@@ -46,6 +51,36 @@ def choose_recipe(data: Path, dataset: Dataset, instructions: Sequence[str], sta
         {"resize_filter": "area", "prompt_form": "words"},
         warm_up.locate_keypoints if labelled else None,
         warm_up.SCHEDULES if labelled else {},
+    )
+
+
+def _for_scenes(data: Path, dataset: Dataset, instructions: Sequence[str]) -> Recipe:
+    annotations, captions = read_document(Annotations, data / ANNOTATIONS_FILE), read_captions(data)
+    conventions, views = dataset.conventions, len(dataset.conventions.cameras)
+    tokenizer = WordTokenizer.fit([*instructions, *(caption.text for caption in captions)])
+    counts = {name: len(getattr(annotations, name)) for name in ("things", "shapes", "skills", "descriptions")}
+    stem = SceneStemSize(
+        views=views,
+        state_size=conventions.state_size,
+        channels=32,
+        landmarks=annotations.landmarks,
+        mlp=768,
+        tokens=4,
+        **counts,
+    )
+    network = nano(views, conventions.state_size, conventions.action_size, len(tokenizer))
+
+    def save_tokenizer(folder: Path) -> None:
+        tokenizer.save(folder / VOCABULARY_FILE)
+        write_document(annotations.meanings, folder / MEANINGS_FILE)
+
+    return Recipe(
+        network.model_copy(update={"vision": stem, "image_size": 192}),  # at 96 pixels a cube looks like a can
+        tokenizer,
+        save_tokenizer,
+        {"resize_filter": "area", "prompt_form": "words"},
+        functools.partial(scene_warm_up.learn_scenes, captions),
+        scene_warm_up.SCHEDULES,
     )
 
 
@@ -58,7 +93,7 @@ def _from_bundle(start: Bundle, dataset: Dataset, instructions: Sequence[str]) -
             raise InputError(f"{start.folder} does not know the word {unknown[0]!r}, in {instruction!r}")
     if getattr(manifest.network.vision, "state_size", state_size) != state_size:
         raise InputError(f"{start.folder} reads states of {manifest.state_size} values; the data has {state_size}")
-    names = [name for name in (VOCABULARY_FILE, TOKENIZER_FILE) if start.has(name)]
+    names = [name for name in (VOCABULARY_FILE, MEANINGS_FILE, TOKENIZER_FILE) if start.has(name)]
     return Recipe(
         manifest.network,
         tokenizer,

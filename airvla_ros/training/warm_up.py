@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from airvla_ros.model.network import Network
-from airvla_ros.model.stem import KeypointStem, Locator
+from airvla_ros.model.stem import HeatMaps, KeypointStem, Locator
 from airvla_ros.spec.progress import progress
 from airvla_ros.training.frames import Frames, model_images
 from airvla_ros.training.stages import Plan, Schedule, Stage, optimise
@@ -19,7 +19,7 @@ SCHEDULES = {
 _LOCATOR_FRAMES = 24_000  # about 2 GB; neighbouring frames teach it little more
 
 
-def _keypoint_loss(locator: Locator, logits: Tensor, labels: Tensor) -> Tensor:
+def heat_map_loss(locator: HeatMaps, logits: Tensor, labels: Tensor) -> Tensor:
     """Match a Gaussian as wide as the thing looks, or `absent`, and put the mean on its centre."""
     visible = labels[..., 2:].isfinite()
     centre, radius = labels.nan_to_num().split([2, 1], -1)
@@ -47,7 +47,7 @@ def _train_locator(locator: Locator, frames: Frames, stage: Stage) -> None:
     def loss(batch: int) -> Tensor:
         images, labels, sources = samples()
         chosen = torch.randint(len(images), (batch,))
-        return _keypoint_loss(locator, locator.logits(images[chosen], *frames.prompts(sources[chosen])), labels[chosen])
+        return heat_map_loss(locator, locator.logits(images[chosen], *frames.prompts(sources[chosen])), labels[chosen])
 
     optimise(locator, loss, *stage)
 

@@ -8,9 +8,11 @@ from typing import Protocol
 
 import numpy as np
 
-from airvla_ros.spec.bundle import TOKENIZER_FILE, VOCABULARY_FILE, Bundle, Manifest, Pi05Prompt
+from airvla_ros.spec.bundle import MEANINGS_FILE, TOKENIZER_FILE, VOCABULARY_FILE, Bundle, Manifest, Pi05Prompt
 from airvla_ros.spec.errors import InputError
+from airvla_ros.spec.files import read_document
 from airvla_ros.spec.signals import Array
+from airvla_ros.transforms.meanings import Interpreter, Meanings
 
 MAX_INSTRUCTION_LENGTH = 1000
 _BIN_EDGES = np.linspace(-1, 1, 257)[:-1]
@@ -42,16 +44,17 @@ def words(text: str) -> list[str]:
 class WordTokenizer:
     """One id for each word of the training instructions. Id 0 stands for any other word."""
 
-    def __init__(self, vocabulary: Iterable[str]) -> None:
+    def __init__(self, vocabulary: Iterable[str], meanings: Meanings | None = None) -> None:
         self._ids = {word: index for index, word in enumerate(vocabulary, start=1)}
+        self._interpreter = meanings and Interpreter(meanings, list(self._ids))
 
     @classmethod
     def fit(cls, instructions: Iterable[str]) -> "WordTokenizer":
         return cls(sorted({word for instruction in instructions for word in words(instruction)}))
 
     @classmethod
-    def load(cls, path: Path) -> "WordTokenizer":
-        return cls(path.read_text(encoding="utf-8").split())
+    def load(cls, path: Path, meanings: Meanings | None = None) -> "WordTokenizer":
+        return cls(path.read_text(encoding="utf-8").split(), meanings)
 
     def save(self, path: Path) -> None:
         path.write_text("\n".join(self._ids) + "\n", encoding="utf-8")
@@ -59,11 +62,16 @@ class WordTokenizer:
     def __len__(self) -> int:
         return len(self._ids) + 1
 
+    def _read(self, instruction: str) -> list[str]:
+        said = words(instruction)
+        unknown = {word for word in said if word not in self._ids}
+        return self._interpreter.interpret(said, unknown) if unknown and self._interpreter else said
+
     def unknown_words(self, instruction: str) -> list[str]:
-        return [word for word in words(instruction) if word not in self._ids]
+        return [word for word in self._read(instruction) if word not in self._ids]
 
     def encode(self, instruction: str, state: Array | None = None) -> Array:
-        if not (said := words(instruction)):
+        if not (said := self._read(instruction)):
             raise InputError(f"the instruction {instruction!r} has no words")
         return np.array([self._ids.get(word, 0) for word in said], dtype=np.int64)
 
@@ -111,5 +119,6 @@ class PieceTokenizer:
 def load_tokenizer(bundle: Bundle) -> Tokenizer | None:
     """None for a checkpoint that was imported without one."""
     if bundle.manifest.prompt_form == "words":
-        return WordTokenizer.load(bundle.file(VOCABULARY_FILE))
+        meanings = read_document(Meanings, bundle.file(MEANINGS_FILE)) if bundle.has(MEANINGS_FILE) else None
+        return WordTokenizer.load(bundle.file(VOCABULARY_FILE), meanings)
     return PieceTokenizer(bundle.file(TOKENIZER_FILE), bundle.manifest) if bundle.has(TOKENIZER_FILE) else None

@@ -1,0 +1,139 @@
+"""The shipped nano's stem: find every thing that it knows, read the instruction, and focus on the step at hand."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from airvla_ros.model.siglip import to_planes
+from airvla_ros.model.stem import KEYPOINT_SIZE, HeatMaps, Summary
+from airvla_ros.spec.network import SceneStemSize
+
+_STRIDE = 8
+_WORD_WIDTH = 64
+_STEPS = 2  # in an instruction
+_DECISIVENESS = 4  # a blend of two things would be a place where neither is
+
+
+def _perceptron(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, hidden), nn.ReLU(), nn.Linear(hidden, outputs)
+    )
+
+
+class Detector(HeatMaps):
+    """A heat map for each thing in each view, and a map of which shape lies where."""
+
+    def __init__(self, size: SceneStemSize, image_size: int) -> None:
+        super().__init__(size.views, size.things, image_size // _STRIDE)
+        self.things, channels = size.things, size.channels
+        self.near = nn.Sequential(
+            nn.Conv2d(3, 24, 4, 4), nn.ReLU(True), nn.Conv2d(24, channels, 4, 2, 1), nn.ReLU(True)
+        )
+        self.wide = nn.Sequential(nn.Conv2d(channels, channels, 3, 1, 2, dilation=2), nn.ReLU(True))
+        self.mix = nn.Sequential(nn.Conv2d(channels, 2 * channels, 1), nn.ReLU(True))
+        self.maps = nn.Parameter(0.05 * torch.randn(size.views, size.things + size.shapes, 2 * channels))
+        self.background = nn.Parameter(torch.zeros(size.views, size.things + size.shapes, 1))
+
+    def logits(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """[batch, views, things, cells], and the shapes' under each heat map: [batch, views, things, shapes]."""
+        near = self.near(to_planes(images))
+        features = self.mix(near + self.wide(near)).flatten(2).unflatten(0, images.shape[:2])
+        maps = self.maps @ features + self.background
+        places, shapes = maps[:, :, : self.things], maps[:, :, self.things :]
+        return places, places.detach().softmax(-1) @ shapes.mT
+
+    def forward(self, images: Tensor) -> Tensor:
+        """[batch, views, things, keypoint and shapes], fading to zero out of view."""
+        places, shapes = self.logits(images)
+        keypoints = self.keypoints(places)
+        return torch.cat([keypoints, keypoints[..., -1:] * shapes.softmax(-1)], -1)
+
+
+class Reader(nn.Module):
+    """From words to the skill, the description of the target, and the destination of a first and a last step."""
+
+    def __init__(self, size: SceneStemSize, vocabulary: int) -> None:
+        super().__init__()
+        self.sizes = [size.skills, size.descriptions + 1, size.things + 1]
+        self.words = nn.Embedding(vocabulary, _WORD_WIDTH)
+        nn.init.normal_(self.words.weight, std=0.3)
+        self.nearby = nn.ModuleList(nn.Conv1d(_WORD_WIDTH, _WORD_WIDTH, 5, padding=2) for _ in range(2))
+        self.counted = nn.ModuleList(nn.Linear(_WORD_WIDTH, 16) for _ in range(2))
+        self.in_context = nn.ModuleList(nn.Linear(_WORD_WIDTH + 32, _WORD_WIDTH) for _ in range(2))
+        self.attention = nn.Linear(_WORD_WIDTH, _STEPS * len(self.sizes))
+        self.answers = nn.ModuleList(nn.Linear(_WORD_WIDTH, count) for count in self.sizes)
+
+    def forward(self, tokens: Tensor, valid: Tensor) -> list[Tensor]:
+        """Three sets of logits, each [batch, steps, choices]."""
+        mask = valid[..., None].float()
+        x = self.words(tokens) * mask
+        for nearby, counted, in_context in zip(self.nearby, self.counted, self.in_context, strict=True):
+            x = x + functional.relu(nearby(x.mT).mT) * mask
+            # Running totals tell a word what came before it and what follows, at any length.
+            marks = counted(x).sigmoid().square() * mask
+            before = marks.cumsum(1)
+            totals = torch.cat([before - marks, marks.sum(1, keepdim=True) - before], -1)
+            x = x + functional.relu(in_context(torch.cat([x, totals.tanh()], -1))) * mask
+        read = ((self.attention(x) - 1e4 * (1 - mask)).softmax(1).mT @ x).unflatten(1, (len(self.sizes), _STEPS))
+        return [answer(read[:, index]) for index, answer in enumerate(self.answers)]
+
+
+class Chooser(nn.Module):
+    """Which thing each description fits, if any."""
+
+    def __init__(self, size: SceneStemSize) -> None:
+        super().__init__()
+        self.landmarks, candidates = size.landmarks, size.things - size.landmarks
+        seen = size.views * (KEYPOINT_SIZE + size.shapes + 3 * size.landmarks)
+        self.by_looks = _perceptron(seen + size.state_size, 96, size.descriptions + 1)
+        self.by_name = nn.Parameter(torch.zeros(candidates, size.descriptions))
+        self.nothing = nn.Parameter(torch.zeros(size.descriptions, 1))
+
+    def forward(self, detections: Tensor, state: Tensor) -> Tensor:
+        """Logits [batch, descriptions, candidates and nothing]."""
+        own, landmarks = detections[:, :, : -self.landmarks], detections[:, :, None, -self.landmarks :, :KEYPOINT_SIZE]
+        both = own[..., None, KEYPOINT_SIZE - 1 : KEYPOINT_SIZE] * landmarks[..., -1:]
+        gaps = both * 4 * (own[..., None, :2] - landmarks[..., :2]).abs()
+        looks = torch.cat([2 * own, gaps.flatten(3), both.flatten(3)], -1).transpose(1, 2).flatten(2)
+        scores = 4 * self.by_looks(torch.cat([looks, state[:, None].expand(-1, looks.shape[1], -1)], -1))
+        logits = (scores[..., :-1] + scores[..., -1:] + 10 * self.by_name).mT
+        return torch.cat([logits, self.nothing.expand(len(logits), -1, -1)], -1)
+
+
+class SceneStem(nn.Module):
+    def __init__(self, size: SceneStemSize, image_size: int, vocabulary: int, token_width: int) -> None:
+        super().__init__()
+        self.landmarks = size.landmarks
+        self.detector, self.reader, self.chooser = Detector(size, image_size), Reader(size, vocabulary), Chooser(size)
+        inputs = size.views * 3 * KEYPOINT_SIZE + size.skills + size.landmarks + size.state_size
+        self.progress = _perceptron(inputs, 192, 1)
+        self.summary = Summary(inputs, size.mlp, size.tokens, token_width)
+
+    def focus(self, detections: Tensor, skill: Tensor, target: Tensor, destination: Tensor) -> Tensor:
+        """All that one step needs of the scene. The last three are weights [batch, choices]."""
+        keypoints = detections[..., :KEYPOINT_SIZE]
+        chosen = [weights[:, None, None] @ keypoints for weights in (target, destination)]
+        points = torch.cat([*chosen, keypoints[:, :, -1:]], 2)
+        return torch.cat([points.flatten(1), skill, destination[:, -self.landmarks :]], -1)
+
+    def finished(self, focus: Tensor, state: Tensor) -> Tensor:
+        """The logit of a step being done."""
+        return self.progress(torch.cat([4 * focus, state], -1))
+
+    def forward(self, images: Tensor, tokens: Tensor, state: Tensor, valid: Tensor | None) -> Tensor:
+        detections = self.detector(images)
+        plan = self.reader(tokens, tokens >= 0 if valid is None else valid)
+        skills, descriptions, destinations = ((_DECISIVENESS * logits).softmax(-1) for logits in plan)
+        fits = (_DECISIVENESS * self.chooser(detections, state)).softmax(-1)[..., :-1]
+        targets = functional.pad(descriptions[..., :-1] @ fits, (0, self.landmarks))
+        first = self.focus(detections, skills[:, 0], targets[:, 0], destinations[:, 0, :-1])
+        done = (_DECISIVENESS * self.finished(first, state)).sigmoid()
+        skill, target, destination = (
+            part[:, 0] + done * (part[:, 1] - part[:, 0]) for part in (skills, targets, destinations)
+        )
+        # Without its target or its destination in any view, a step becomes the first skill: to wait.
+        in_view = detections[..., KEYPOINT_SIZE - 1].amax(1)
+        reachable = (destination[:, :-1] * in_view).sum(-1, keepdim=True) + destination[:, -1:]
+        possible = target.sum(-1, keepdim=True) * (30 * (reachable - 0.3)).sigmoid() * (1 - skill[:, :1])
+        skill = torch.cat([1 - possible, possible * skill[:, 1:]], -1)
+        return self.summary(self.focus(detections, skill, possible * target, possible * destination[:, :-1]), state)

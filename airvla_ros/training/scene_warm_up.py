@@ -1,0 +1,116 @@
+"""Pretraining for the scene stem, on the simulator's labels. Each part learns alone, and then stays frozen."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
+
+from airvla_ros.data.annotations import UNLABELLED, Caption
+from airvla_ros.model.network import Network
+from airvla_ros.model.scene_stem import Detector, Reader, SceneStem
+from airvla_ros.spec.network import SceneStemSize
+from airvla_ros.training.frames import Frames, model_images
+from airvla_ros.training.stages import Plan, Schedule, Stage, optimise
+from airvla_ros.training.warm_up import heat_map_loss
+
+SCHEDULES = {
+    "detector": Schedule(steps=12_000, batch=8, peak_rate=4e-3, warmup=100, final_rate=3e-5, save_every=500),
+    "reader": Schedule(steps=3000, batch=64, peak_rate=5e-3, warmup=100, final_rate=3e-5, save_every=500),
+    "chooser": Schedule(steps=6000, batch=128, peak_rate=3e-3, warmup=100, final_rate=2e-5, save_every=1000),
+    "summary": Schedule(steps=14_000, batch=256, peak_rate=1e-3, warmup=100, final_rate=1e-5, save_every=1000),
+    "stage1": Schedule(steps=8000, batch=48, peak_rate=1e-3, warmup=150, final_rate=1e-5, save_every=500),
+    "stage2": Schedule(steps=750, batch=48, peak_rate=1e-4, warmup=100, final_rate=1e-5),
+}
+_PIXEL_NOISE = 6.0  # grey levels, on one frame in eight
+
+
+def _labelled_images(frames: Frames, batch: int) -> tuple[Tensor, dict[str, Tensor]]:
+    """Two frames from each episode, half of it apart, since opening one costs more than reading a frame."""
+    episodes = []
+    for index in frames.episode[frames.training_rows[torch.randint(len(frames.training_rows), (batch // 2,))]].tolist():
+        half = (frames.dataset.lengths[index] + 1) // 2
+        episodes.append(frames.dataset.read(index, slice(int(torch.randint(half, ())), None, half)))
+    images = np.concatenate([model_images(episode, frames.manifest) for episode in episodes])
+    labels = {name: np.concatenate([episode.labels[name] for episode in episodes]) for name in ("things", "shapes")}
+    return torch.from_numpy(images).float(), {name: torch.from_numpy(rows) for name, rows in labels.items()}
+
+
+def _train_detector(detector: Detector, frames: Frames, stage: Stage) -> None:
+    def loss(batch: int) -> Tensor:
+        images, labels = _labelled_images(frames, batch)
+        images[::8] += _PIXEL_NOISE * torch.rand(()) * torch.randn(images.shape[2:])
+        places, shapes = detector.logits(images)
+        shown = labels["things"][..., 2].isfinite() & (labels["shapes"][:, None] != UNLABELLED)
+        wanted = labels["shapes"][:, None].expand_as(shown).long()
+        confusion = functional.cross_entropy(shapes[shown], wanted[shown], reduction="sum") / shown.numel()
+        return 3 * (heat_map_loss(detector, places, labels["things"]) + confusion)
+
+    optimise(detector, loss, *stage)
+
+
+def _train_reader(reader: Reader, frames: Frames, captions: Sequence[Caption], stage: Stage) -> None:
+    prompts = [torch.from_numpy(frames.tokenizer.encode(caption.text, frames.state[0].numpy())) for caption in captions]
+    tokens = pad_sequence(prompts, batch_first=True, padding_value=-1)
+    steps = torch.tensor([caption.steps for caption in captions])
+
+    def loss(batch: int) -> Tensor:
+        chosen = torch.randint(len(tokens), (batch,))
+        padded = tokens[chosen][:, (tokens[chosen] >= 0).any(0)]
+        answers = zip(reader(padded.clamp(min=0), padded >= 0), steps[chosen].unbind(-1), strict=True)
+        return torch.stack([functional.cross_entropy(logits.mT, wanted) for logits, wanted in answers]).sum()
+
+    optimise(reader, loss, *stage)
+
+
+def _focus(stem: SceneStem, size: SceneStemSize, detections: Tensor, steps: Tensor) -> Tensor:
+    """On the labelled step, where flight has the reader's and the chooser's."""
+    skill, target, destination = steps.long().unbind(-1)
+    things = torch.eye(size.things + 1)[:, :-1]
+    return stem.focus(detections, torch.eye(size.skills)[skill], things[target], things[destination])
+
+
+def _train_chooser(stem: SceneStem, size: SceneStemSize, frames: Frames, detections: Tensor, plan: Plan) -> None:
+    @functools.cache
+    def label(name: str) -> Tensor:
+        def read(episode: int) -> Tensor:
+            return torch.from_numpy(frames.dataset.read(episode, images=False).labels[name])
+
+        return frames.cached(plan.folder / f"{name}.safetensors", read)
+
+    def loss(batch: int) -> Tensor:
+        rows = frames.training_rows[torch.randint(len(frames.training_rows), (batch,))]
+        seen, state = detections[rows].float(), frames.state[rows]
+        fits = stem.chooser(seen, state)
+        referents = label("referents")[rows].long().clamp(max=fits.shape[-1] - 1)
+        total = 5 * functional.cross_entropy(fits.flatten(0, 1), referents.flatten(), ignore_index=UNLABELLED)
+        for steps, finished in zip(label("steps")[rows].unbind(1), label("finished")[rows].unbind(1), strict=True):
+            done = stem.finished(_focus(stem, size, seen, steps), state)[:, 0]
+            total = total + functional.binary_cross_entropy_with_logits(done, finished.float())
+        return total
+
+    optimise(nn.ModuleDict({"chooser": stem.chooser, "progress": stem.progress}), loss, *plan["chooser"])
+
+
+def learn_scenes(captions: Sequence[Caption], network: Network, frames: Frames, plan: Plan) -> Tensor:
+    """Return each frame's focus, so that later stages never touch an image."""
+    stem, size = network.vision, network.config.vision
+    assert isinstance(stem, SceneStem)
+    assert isinstance(size, SceneStemSize)
+
+    def detect(episode: int) -> Tensor:
+        images = torch.from_numpy(model_images(frames.dataset.read(episode), frames.manifest))
+        return torch.cat([stem.detector(batch) for batch in images.split(4)]).half()
+
+    def focus(episode: int) -> Tensor:
+        steps = torch.from_numpy(frames.dataset.read(episode, images=False).labels["step"])
+        return _focus(stem, size, detections[frames.rows_of(episode)].float(), steps)
+
+    _train_detector(stem.detector, frames, plan["detector"])
+    detections = frames.cached(plan.folder / "detections.safetensors", detect)
+    _train_reader(stem.reader, frames, captions, plan["reader"])
+    _train_chooser(stem, size, frames, detections, plan)
+    return frames.cached(plan.folder / "focus.safetensors", focus)
