@@ -7,11 +7,12 @@ import pytest
 from airvla_ros.sim import score
 from airvla_ros.sim.cameras import IMAGE_SIZE, project
 from airvla_ros.sim.demonstrator import REACHING, demonstrate
-from airvla_ros.sim.scene import FINGER_TRAVEL, MAX_THRUST, OBJECTS, STOWED, TABLE_HEIGHT
+from airvla_ros.sim.scene import FINGER_TRAVEL, MAX_THRUST, STOWED
 from airvla_ros.sim.score import Referee
-from airvla_ros.sim.tasks import pick_and_place
+from airvla_ros.sim.suites import TASKS, asking_for, make_task, pick_and_place
+from airvla_ros.sim.things import TABLE_HEIGHT
 from airvla_ros.sim.workers import shared_simulator
-from airvla_ros.sim.world import World
+from airvla_ros.sim.world import Weather, World
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.signals import Command
 
@@ -19,7 +20,7 @@ from airvla_ros.spec.signals import Command
 def demonstrate_until(world, done):
     referee = Referee(world)
     while not done(referee):
-        assert world.time < 20
+        assert world.time < 30
         world.apply(Command.of(demonstrate(world)))
         world.advance(0.1)
         referee.watch()
@@ -73,22 +74,63 @@ def test_a_grasp_holds_by_contact_alone():
     assert world.position(target)[2] < TABLE_HEIGHT + 0.06
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_the_demonstrator_earns_full_marks(seed):
-    world = World(pick_and_place(seed))
-    assert demonstrate_until(world, lambda referee: referee.success).score().total == pytest.approx(100, abs=0.1)
+def succeed(world):
+    return demonstrate_until(world, lambda referee: referee.success)
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_the_demonstrator_earns_every_mark_but_a_level_hand_at_the_drawer(name):
+    world = World(make_task(name, 0))
+    assert succeed(world).score().total == pytest.approx(95 if "drawer" in world.task.things else 100, abs=0.1)
+
+
+def scored_on_another(task, flown):
+    """The referee of `task`, while the demonstrator does `flown` in the same scene."""
+    world = World(task)
+    referee = Referee(world)
+    world.task = flown
+    demonstrate_until(world, lambda own: referee.watch() or own.success)
+    return referee
 
 
 def test_the_wrong_object_is_no_success():
     task = pick_and_place(0)
-    other = next(thing for thing in OBJECTS if thing != task.target)
-    world = World(task.asking_for(f"put the {task.name(other)} in the {task.container}"))
-    demonstrate_until(world, lambda referee: referee.success)
-    world.task = task
-    referee = Referee(world)
-    world.advance(1)
-    referee.watch()
+    other = next(name for name in task.objects if name != task.target)
+    referee = scored_on_another(task, asking_for(task, f"put the {task.things[other].title} in the {task.container}"))
     assert not referee.success
+
+
+def test_steps_out_of_order_are_no_success_although_the_benchmark_counts_them():
+    task = make_task("two_in_order", 0)
+    score = scored_on_another(task, replace(task, steps=task.steps[::-1])).score()
+    assert (score.success, score.task) == (False, 100)
+
+
+def test_half_a_long_task_earns_half_its_progress():
+    task = make_task("open_and_stow", 0)
+    score = scored_on_another(task, replace(task, steps=task.steps[:1])).score()
+    assert (score.success, score.task) == (False, 50)
+
+
+def test_wind_pushes_the_aircraft_and_is_the_same_for_a_seed():
+    def drift(weather):
+        world = World(pick_and_place(0), weather)
+        world.advance(4)
+        return world.position("base")
+
+    calm, windy = drift(Weather()), drift(Weather(wind=4))
+    assert 0.02 < math.dist(calm, windy) < 0.5
+    assert (windy == drift(Weather(wind=4))).all()
+
+
+def test_noise_is_on_the_senses_and_not_in_the_physics():
+    world, cameras = shared_simulator()
+    world.reset(pick_and_place(0))
+    clean, state = cameras.views()["drone"], world.sensed_state
+    world.reset(pick_and_place(0), Weather(noise=1))
+    assert np.std(cameras.views()["drone"] - clean.astype(float)) == pytest.approx(4, abs=0.1)
+    assert (world.state == state).all()
+    assert np.std([world.sensed_state[0] for _ in range(500)]) == pytest.approx(0.002, rel=0.15)
 
 
 def test_standing_still_scores_15():
@@ -108,7 +150,7 @@ def test_the_scores_follow_the_benchmark():
 
 def test_an_instruction_must_name_what_is_there():
     with pytest.raises(InputError, match="cyan cube, green can, purple ball"):
-        pick_and_place(0).asking_for("put the red cube on the plate")
+        asking_for(pick_and_place(0), "put the red cube on the plate")
 
 
 def test_a_keypoint_label_lies_on_its_thing():

@@ -1,6 +1,6 @@
 """What makes the chunks of a scored episode: a policy, or a scripted yardstick."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +10,13 @@ from airvla_ros.engines.remote_or_local import AnyPolicy
 from airvla_ros.sim.cameras import Cameras
 from airvla_ros.sim.demonstrator import demonstrate
 from airvla_ros.sim.scene import CONVENTIONS, FINGER_TRAVEL
+from airvla_ros.sim.suites import SUITES
 from airvla_ros.sim.world import World
+from airvla_ros.spec.bundle import MEANINGS_FILE
 from airvla_ros.spec.conventions import UAV_SIZE
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.signals import ActionChunk, Array
+from airvla_ros.transforms.meanings import encoder_files
 
 _SCRIPTED_STEPS = 10
 
@@ -23,6 +26,12 @@ def _stand_still(world: World) -> Array:
 
 
 YARDSTICKS: dict[str, Callable[[World], Array]] = {"demonstrator": demonstrate, "still": _stand_still}
+
+
+def fetch_encoder(policy: AnyPolicy, tasks: Iterable[str]) -> None:
+    """Without it the semantic suite's new words would be refused, and scored as if the model did not know better."""
+    if isinstance(policy, Policy) and MEANINGS_FILE in policy.spec.files and set(tasks) & set(SUITES["semantic"]):
+        encoder_files(download=True)
 
 
 class Look(NamedTuple):
@@ -67,20 +76,20 @@ class ScriptedPilot:
 
 class PolicyPilot:
     def __init__(self, policy: AnyPolicy) -> None:
-        self._policy, self.description = policy, policy.engine.description
+        self.policy, self.description = policy, policy.engine.description
         self._state_order = [CONVENTIONS.state_fields.index(name) for name in policy.spec.state_fields]
 
     def refusal(self, instruction: str) -> str:
         """Why the nodes would not fly this instruction; empty if they would."""
         try:
-            self._policy.check_instruction(instruction)
+            self.policy.check_instruction(instruction)
         except InputError as error:
             return str(error)
         return ""
 
     def plan(self, look: Look) -> ActionChunk:
         world = look.world
-        return self._policy.infer(
+        return self.policy.infer(
             look.cameras.views(),
             look.state[self._state_order],
             world.task.instruction,
@@ -93,9 +102,9 @@ class PolicyPilot:
 
     def grasp_features(self) -> Array:
         """The mean over the last chunk's steps, since each step's also carries that step's noise."""
-        if not isinstance(self._policy, Policy):
+        if not isinstance(self.policy, Policy):
             raise InputError("a server does not send its grasp features")
-        return np.asarray(self._policy.grasp_features().mean(0))
+        return np.asarray(self.policy.grasp_features().mean(0))
 
 
 Pilot = ScriptedPilot | PolicyPilot

@@ -8,6 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from airvla_ros.evaluation.pilots import PolicyPilot, fetch_encoder
 from airvla_ros.evaluation.report.summary import NOTE, episode_row, summarise
 from airvla_ros.evaluation.rollouts import Conditions, Flight, load_pilot, rollout
 from airvla_ros.evaluation.runs import new_run_folder
@@ -45,6 +46,8 @@ def evaluate(
     folder = new_run_folder("eval", out, (RESULTS_FILE, REPORT_FILE))
     # A bad bundle, a missing library or a folder that cannot be written is refused before the long part.
     pilot, why_no_grasp = load_pilot(conditions), _why_no_grasp(conditions)
+    if isinstance(pilot, PolicyPilot):
+        fetch_encoder(pilot.policy, (trial.name for trial in trials))
     if report:
         from airvla_ros.evaluation.report import clips, grasp, page
     folder.mkdir(parents=True, exist_ok=True)

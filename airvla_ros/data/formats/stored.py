@@ -126,4 +126,6 @@ def _pixels(view: h5d.DatasetID, frames: slice) -> Array:
     rows = h5py.Dataset(view, readonly=True)
     if _is_encoded(view):
         return np.array([CompressedImage("", rows[row].tobytes()).rgb() for row in range(len(rows))[frames]], np.uint8)
+    if (frames.step or 1) > 1 and (wanted := range(len(rows))[frames]):  # HDF5 takes a stride one byte at a time
+        return np.array([rows[row] for row in wanted])
     return np.asarray(rows[frames])

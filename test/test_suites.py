@@ -1,0 +1,75 @@
+"""The tasks ask what they claim to, and the semantic suite is scored on wordings that training never holds."""
+
+import math
+
+import pytest
+
+from airvla_ros.sim.captions import captions
+from airvla_ros.sim.semantics import SCORED, TRAINED
+from airvla_ros.sim.suites import FIRST_TRAINING_SEED, SUITES, asking_for, make_task, pick_and_place
+from airvla_ros.sim.tasks import OPEN_DRAWER, Step
+from airvla_ros.sim.things import HUES, ITEMS
+from airvla_ros.sim.wordings import NOUNS
+from airvla_ros.spec.errors import InputError
+from airvla_ros.transforms.prompt import words
+
+SEEDS = range(30)
+
+
+def wordings(table):
+    return [wording for uses in table.values() for group in uses.values() for wording in group.split("|")]
+
+
+def test_a_seed_keeps_its_pick_and_place_scene():
+    task = pick_and_place(5)
+    assert task.instruction == "move the yellow cube to the tray"
+    assert task.start == pytest.approx((-0.07927821, -0.55252067, 1.76804887, 1.51689709))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_object_suite_gives_one_clue_alone(seed):
+    shape, colour, position = (make_task(name, seed) for name in SUITES["object"])
+    assert not {*words(shape.instruction), *words(position.instruction)} & set(HUES)
+    assert set(words(shape.instruction)) & set(NOUNS[shape.things[shape.target].shape])
+    assert colour.target in words(colour.instruction)
+    for task in (colour, position):
+        assert len({task.things[name].shape for name in task.objects}) == 1
+
+    said, things = position.instruction, position.things
+    if "left" in said or "right" in said:
+        best = (min if "left" in said else max)(position.objects, key=lambda name: things[name].place[0])
+    else:
+        after = words(said.replace("closest", "nearest").split("nearest")[1])
+        landmark = next(name for word in after for name in ("plate", "box") if word in NOUNS[name])
+        best = min(position.objects, key=lambda name: math.dist(things[name].place[:2], things[landmark].place[:2]))
+    assert position.target == best
+
+
+@pytest.mark.parametrize("name", SUITES["semantic"])
+def test_a_semantic_task_never_names_its_object_and_has_one_answer(name):
+    for seed in SEEDS:
+        task = make_task(name, seed)
+        assert not set(words(task.instruction)) & set(ITEMS)
+        assert len({ITEMS[item].use for item in task.objects}) == 3
+        assert any(wording in task.instruction for wording in wordings(SCORED))
+        assert any(wording in make_task(name, FIRST_TRAINING_SEED + seed).instruction for wording in wordings(TRAINED))
+
+
+def test_every_scored_wording_has_a_word_that_training_lacks():
+    known = {word for text, _ in captions(3000) for word in words(text)}
+    known |= {word for wording in wordings(TRAINED) for word in words(wording)}
+    assert [wording for wording in wordings(SCORED) if set(words(wording)) <= known] == []
+
+
+def test_another_instruction_is_scored_on_what_it_names():
+    task = make_task("open_and_stow", 0)
+    name = task.objects[0]
+    title = task.things[name].title
+    assert asking_for(task, f"Rotate the {title}").steps == (Step("rotate", name),)
+    assert asking_for(task, "open the drawer").steps == (OPEN_DRAWER,)
+    assert asking_for(task, f"put the {title} in the drawer").steps == (OPEN_DRAWER, Step("place", name, "drawer"))
+
+
+def test_an_unknown_task_is_refused_with_the_list():
+    with pytest.raises(InputError, match="no task 'juggle'; there are pick_and_place, rotate"):
+        make_task("juggle", 0)
