@@ -15,7 +15,7 @@ from airvla_ros.action import Execute
 from airvla_ros.msg import ActionChunk, Observation
 from geometry_msgs.msg import Twist
 from lifecycle_msgs.msg import Transition
-from lifecycle_msgs.srv import ChangeState
+from lifecycle_msgs.srv import ChangeState, GetState
 from nav_msgs.msg import Path
 from point_mass import chunk
 from rcl_interfaces.srv import DescribeParameters
@@ -27,7 +27,7 @@ from stand_in import INSTRUCTION, onboard, standing_in
 from std_msgs.msg import Float64MultiArray
 
 from airvla_ros.data.messages import raw_image
-from airvla_ros.nodes.graph import Graph, flight_nodes
+from airvla_ros.nodes.graph import Graph, flight_nodes, ros_arguments
 from airvla_ros.nodes.messages import chunk_message
 from airvla_ros.nodes.processes import Processes
 from airvla_ros.sim.scene import CONVENTIONS
@@ -101,7 +101,8 @@ class TestOneRunningGraph:
 
     @pytest.mark.parametrize(
         ("text", "reason"),
-        [("  ", "no instruction"), ("x" * 2000, "no instruction"), ("put the banana on the plate", "banana")],
+        [("  ", "no instruction"), ("x" * 2000, "the limit is 1000"), ("put the banana on the plate", "banana")],
+        ids=["empty", "long", "unknown"],
     )
     def test_an_unusable_instruction_ends_the_flight(self, aircraft, text, reason):
         aircraft.fly()
@@ -110,6 +111,17 @@ class TestOneRunningGraph:
         aircraft.statuses.clear()
         aircraft.probe.spin(0.5)
         assert {status.state for status in aircraft.statuses} == {"holding"}
+
+    def test_an_instruction_as_people_type_it_flies_from_the_topic_and_from_a_goal(self, aircraft):
+        typed = " Put the_RÉD  cube\u00a0on the plate.\r\n"
+        aircraft.instruct(typed)
+        aircraft.enable()
+        aircraft.until_state("flying")
+        aircraft.instruct("")
+        aircraft.until_state("holding", "no instruction")
+        goal, feedback = start_goal(aircraft, instruction=typed)
+        aircraft.probe.until(lambda: any(message.feedback.state == "flying" for message in feedback))
+        aircraft.probe.result(goal.cancel_goal_async())
 
     def test_a_bad_chunk_is_named_and_never_sent_on(self, aircraft):
         publisher = aircraft.probe.node.create_publisher(ActionChunk, aircraft.name("airvla/action_chunk"), 1)
@@ -209,6 +221,27 @@ def test_a_goal_reaches_a_camera_node_that_starts_after_it():
             aircraft.until_state("flying")
 
 
+def test_a_model_slower_than_the_cameras_leaves_the_action_node_able_to_answer():
+    slow = (
+        "import time; from airvla_ros import Policy; from airvla_ros.nodes import action; infer = Policy.infer;"
+        " Policy.infer = lambda *given, **named: time.sleep(0.2) or infer(*given, **named);"
+        " action.run(action.ActionNode)"
+    )
+    camera = flight_nodes("nano", "generic", "cpu", {"instruction": INSTRUCTION}, {})[0]
+    command = [sys.executable, "-c", slow, *ros_arguments("airvla_action", "uav7", {"model": "nano"})]
+    with standing_in("uav7") as aircraft, Processes(Graph([camera], "uav7")), subprocess.Popen(command) as action:
+        try:
+            chunks = aircraft.listen(ActionChunk, "airvla/action_chunk")
+            aircraft.probe.until(lambda: len(chunks) >= 10)
+            client = aircraft.probe.node.create_client(GetState, aircraft.name("airvla_action/get_state"))
+            aircraft.probe.until(client.service_is_ready)
+            chunks.clear()
+            aircraft.probe.result(client.call_async(GetState.Request()))
+            assert len(chunks) < 10  # not one for each of the frames that came meanwhile
+        finally:
+            action.terminate()
+
+
 def test_a_splitter_that_is_told_to_stop_brakes_first(tmp_path):
     with onboard(tmp_path, "uav3") as aircraft:
         aircraft.fly()
@@ -228,20 +261,13 @@ def test_a_dry_run_has_no_command_publishers(tmp_path):
             assert aircraft.probe.node.count_publishers(aircraft.name(f"airvla/{topic}")) == 0
 
 
-def check(aircraft, *arguments):
-    command = [
-        sys.executable,
-        "-m",
-        "airvla_ros",
-        "check",
-        "--namespace",
-        "uav5",
-        "--seconds",
-        "1",
-        "--json",
-        *arguments,
-    ]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ) as process:
+def start_check(*arguments):
+    command = [sys.executable, "-m", "airvla_ros", "check", "--namespace", "uav5", "--seconds", "1", "--json"]
+    return subprocess.Popen([*command, *arguments], stdout=subprocess.PIPE, env=os.environ)
+
+
+def verdict(aircraft, process):
+    with process:
         aircraft.probe.until(lambda: process.poll() is not None, 60)
         result = json.load(process.stdout)
     assert process.returncode == (0 if result["ok"] else 1)
@@ -255,14 +281,16 @@ def test_check_passes_a_good_aircraft_and_names_what_is_wrong_with_another(tmp_p
     tree["flight"]["odometry_deadline"] = 5
     (config := tmp_path / "patient.yaml").write_text(json.dumps(tree))
     with standing_in("uav5") as aircraft:
-        good = check(aircraft, "--config", config)
+        good = verdict(aircraft, start_check("--config", config))
         assert good["problems"] == []
         assert good["failsafe_distance_m"] == pytest.approx(0.5 * (0.5 + 0.5) + 0.5**2 / 1.5)
         del aircraft.frames["wrist"]
         aircraft.positions["panda_joint4"] = 1.0
-        assert check(aircraft, "--config", config)["problems"] == [
+        # Side by side, since each waits out the time for discovery.
+        faulty, clockless = start_check("--config", config), start_check("--use-sim-time")
+        assert verdict(aircraft, faulty)["problems"] == [
             "camera/wrist/image_raw: nothing received",
             "panda_joint4 is outside its limits",
         ]
-        assert "/clock" in check(aircraft, "--use-sim-time")["problems"][0]
+        assert "/clock" in verdict(aircraft, clockless)["problems"][0]
         assert not aircraft.velocities

@@ -40,6 +40,7 @@ class Supervisor:
         """`peers` are the nodes that must send heartbeats. `mode` is for an autopilot that reports its mode."""
         self.state, self.reason = State.DISABLED, "not enabled"
         self.fault = ""  # what interrupted the flight, until it goes on or is enabled again
+        self.flood = ""  # names an input that is over its rate limit, for as long as it is
         self.body = Proprioception(config, config.state_fields, odometry_name)
         self._config = config
         self._playback, self._limiter, self._station = Playback(), Limiter(config), Station()
@@ -47,7 +48,7 @@ class Supervisor:
         self._peers = {name: Watch(f"the {name} node", config.timing.heartbeat_deadline) for name in peers}
         self._peer_problems: dict[str, str] = {}
         self._mode, self._mode_problem = mode, ""
-        self._instruction = ""
+        self._instruction, self._idle_reason = "", "no instruction"
         self._last_tick: Instant | None = None
         self._void_until = self._stepped_at = -math.inf
         self._chunk_problem = ""
@@ -77,8 +78,9 @@ class Supervisor:
         self._void(now)
         self._enter(State.DISABLED if self.state in (State.DISABLED, State.STANDBY) else State.STOPPING, "not enabled")
 
-    def set_instruction(self, instruction: str, now: Instant) -> None:
-        """An empty one cancels."""
+    def set_instruction(self, instruction: str, now: Instant, refusal: str = "") -> None:
+        """An empty one cancels. `refusal` says why what was sent is not used."""
+        self._idle_reason = "no instruction" + (refusal and f": {refusal}")
         if instruction != self._instruction:
             self._instruction = instruction
             self._void(now)
@@ -160,6 +162,8 @@ class Supervisor:
 
     def problem(self, now: Instant) -> str:
         """Why the aircraft may not follow a chunk now."""
+        if self.flood:
+            return self.flood
         for watch in (self._clock, *self.body.watches, *self._peers.values()):
             if problem := watch.problem(now):
                 return problem
@@ -187,7 +191,7 @@ class Supervisor:
         else:
             self._enter(
                 State.HOLDING,
-                reason or self.fault or ("waiting for a chunk" if self._instruction else "no instruction"),
+                reason or self.fault or ("waiting for a chunk" if self._instruction else self._idle_reason),
             )
         return None
 

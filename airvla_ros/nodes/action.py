@@ -41,15 +41,22 @@ class ActionNode(Shell):
         self._chunks = self.create_publisher(msg.ActionChunk, topics.ACTION_CHUNK, NEWEST)
         self._heartbeats = self.create_publisher(msg.Heartbeat, topics.HEARTBEAT, RELIABLE)
         self._display = Display(self, config.flight.odometry_frame)
-        # A queue of one: whatever arrives during inference, only the newest is answered.
-        self.create_subscription(msg.Observation, topics.OBSERVATION, self._answer, NEWEST)
+        self._newest: Any = None
+        self.intake.subscribe(msg.Observation, topics.OBSERVATION, self._on_observation, NEWEST)
         publish_diagnostics(self, [], self._summary)
         self._stopped = threading.Event()
         # On a thread, since a large model keeps the executor for longer than the heartbeat's deadline.
         self._heart = threading.Thread(target=self._beat, daemon=True)
         self._heart.start()
 
-    def _answer(self, message: Any) -> None:
+    def _on_observation(self, message: Any) -> None:
+        # Inference goes to the back of the queue, or a model slower than the cameras would starve all other callbacks.
+        if self._newest is None:
+            self.executor.create_task(self._answer)
+        self._newest = message
+
+    def _answer(self) -> None:
+        message, self._newest = self._newest, None
         if not self.active:
             return
         now = self.now()
@@ -84,7 +91,7 @@ class ActionNode(Shell):
         problem, since = self._refusal
         if not self.active:
             return "the action node is inactive"
-        return problem if time.monotonic() - since < _PROBLEM_LIFETIME else ""
+        return self.intake.problem or (problem if time.monotonic() - since < _PROBLEM_LIFETIME else "")
 
     def _summary(self) -> tuple[str, dict[str, object]]:
         return self._problem(), {

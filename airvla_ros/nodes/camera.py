@@ -1,7 +1,5 @@
 """The camera node: views, joints, odometry and the instruction in; observations out."""
 
-import functools
-
 import airvla_ros.msg as msg
 from airvla_ros.engines.remote_or_local import load_interface
 from airvla_ros.nodes import inputs, topics
@@ -22,17 +20,22 @@ class CameraNode(Shell):
         self._heartbeats = self.create_publisher(msg.Heartbeat, topics.HEARTBEAT, RELIABLE)
         self._matcher = Sensors(self, config, self._spec, flight_adapter(self, config.flight), self._publish).matcher
         self._matcher.instruction = inputs.instruction_parameter(self)
-        inputs.subscribe_instruction(self, functools.partial(setattr, self._matcher, "instruction"))
+        inputs.subscribe_instruction(self, self._on_instruction)
         # Twice as often as a heartbeat needs, since this is also how soon a dead camera is reported.
         self.every(HEARTBEAT_PERIOD / 2, self._beat)
         publish_diagnostics(self, self._matcher.watches, lambda: ("", {"instruction": self._matcher.instruction}))
+
+    def _on_instruction(self, instruction: str, refusal: str) -> None:
+        self._matcher.instruction = instruction
 
     def _publish(self, observation: Observation) -> None:
         self._observations.publish(observation_message(observation, self._spec.state_fields))
 
     def _beat(self) -> None:
-        problem = self._matcher.problem(self.now()) if self.active else "the camera node is inactive"
-        self._heartbeats.publish(msg.Heartbeat(node="camera", problem=problem))
+        problem = self.intake.problem or self._matcher.problem(self.now())
+        self._heartbeats.publish(
+            msg.Heartbeat(node="camera", problem=problem if self.active else "the camera node is inactive")
+        )
 
 
 if __name__ == "__main__":

@@ -48,7 +48,7 @@ def publish_diagnostics(
 
     def publish() -> None:
         now, (own_problem, figures) = node.now(), summary()
-        found = [own_problem, *connection_problems(node), *problems_of(watches, now)]
+        found = [own_problem, node.intake.problem, *connection_problems(node), *problems_of(watches, now)]
         problems = list(dict.fromkeys(filter(None, found)))
         inputs = {
             watch.name: f"{watch.rate(now):.1f} Hz, age {watch.age(now):.3f} s, {watch.count} received"

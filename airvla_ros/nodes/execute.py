@@ -2,11 +2,10 @@
 
 import math
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from rclpy.action import ActionServer, CancelResponse, GoalResponse
-from rclpy.task import Future
 from std_msgs.msg import String
 
 from airvla_ros.action import Execute
@@ -26,9 +25,16 @@ class _Goal:
     handle: Any
     instruction: str
     last_update: Instant
-    outcome: Future = field(default_factory=Future)
     elapsed: float = 0
     feedback_at: float = -math.inf
+
+
+class _Server(ActionServer):
+    """Runs a callback only to end a goal. Jazzy's events executor would poll a waiting one, with all of a core."""
+
+    def notify_execute(self, goal_handle: Any, execute_callback: Any) -> None:
+        if execute_callback is not None:
+            super().notify_execute(goal_handle, execute_callback)
 
 
 class ExecuteServer:
@@ -40,52 +46,59 @@ class ExecuteServer:
         self._announced_at = -math.inf
         self._echoes: deque[str] = deque()
         self._instructions = node.create_publisher(String, topics.INSTRUCTION, RELIABLE)
-        inputs.subscribe_instruction(node, self._on_instruction)
-        self._server = ActionServer(
+        self._heard = inputs.subscribe_instruction(node, self._on_instruction).guard
+        self._requests = node.intake.guard(topics.EXECUTE)
+        self._server = _Server(
             node,
             Execute,
             topics.EXECUTE,
-            self._execute,
+            execute_callback=lambda _: Execute.Result(),  # required, but never run
             goal_callback=self._vet,
+            handle_accepted_callback=self._start,
             cancel_callback=lambda _: CancelResponse.ACCEPT,
         )
 
     def _vet(self, request: Any) -> GoalResponse:
         try:
+            if not self._requests.admit():
+                raise InputError(self._requests.problem)
+            if self._heard.shut:
+                raise InputError(self._heard.problem)
             clean_instruction(request.instruction)
             if not 0 <= request.time_limit < math.inf:
                 raise InputError(f"the time limit must be zero or more seconds, not {request.time_limit}")
             if not self._node.active:
                 raise InputError("the splitter is inactive")
         except InputError as error:
-            self._node.get_logger().warning(f"goal rejected: {error}")
+            self._node.warn("goal rejected", str(error))
             return GoalResponse.REJECT
         return GoalResponse.ACCEPT
 
-    async def _execute(self, handle: Any) -> Any:
+    def _start(self, handle: Any) -> None:
+        handle.execute()
         now = self._node.now()
         self._finish("abort", "replaced by a new goal")
         goal = self._goal = _Goal(handle, clean_instruction(handle.request.instruction), now)
         self._announce(goal.instruction, now)
         if self._node.active:
             self._supervisor.enable(now)
-        ending, message = await goal.outcome
-        getattr(handle, ending)()
-        return Execute.Result(message=message)
 
     def _announce(self, instruction: str, now: Instant) -> None:
         self._supervisor.set_instruction(instruction, now)
         self._announced_at = now.steady
-        self._echoes.append(instruction)
+        if not self._heard.shut:
+            self._echoes.append(instruction)
         self._instructions.publish(String(data=instruction))
 
-    def _on_instruction(self, instruction: str) -> None:
+    def _on_instruction(self, instruction: str, refusal: str) -> None:
+        if self._heard.shut:
+            self._echoes.clear()  # they will never be heard
         if self._echoes and self._echoes[0] == instruction:  # our own, already in force
             self._echoes.popleft()
             return
-        self._supervisor.set_instruction(instruction, self._node.now())
+        self._supervisor.set_instruction(instruction, self._node.now(), refusal)
         if self._goal and instruction != self._goal.instruction:
-            self._finish("abort", "replaced by a new instruction")
+            self._finish("abort", "replaced by a new instruction" + (refusal and f": {refusal}"))
 
     def update(self, now: Instant) -> None:
         if (goal := self._goal) is None:
@@ -112,6 +125,10 @@ class ExecuteServer:
             self._announce(goal.instruction, now)  # the camera node may have started since
 
     def _finish(self, ending: str, message: str) -> None:
+        def conclude(handle: Any) -> Any:
+            getattr(handle, ending)()
+            return Execute.Result(message=message)
+
         if self._goal:
-            self._goal.outcome.set_result((ending, message))
+            self._server.notify_execute(self._goal.handle, conclude)
             self._goal = None

@@ -6,9 +6,11 @@ from typing import Any
 from sensor_msgs.msg import JointState
 from std_msgs.msg import String
 
+from airvla_ros.control.flood import STATE_RATE_LIMIT
 from airvla_ros.control.matching import Proprioception
 from airvla_ros.data.messages import seconds
 from airvla_ros.nodes import topics
+from airvla_ros.nodes.intake import Inlet
 from airvla_ros.nodes.shell import RELIABLE, SENSOR, Shell
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.robot import RobotConfig
@@ -32,18 +34,21 @@ def instruction_parameter(node: Shell) -> str:
     return text and clean_instruction(text)
 
 
-def subscribe_instruction(node: Shell, callback: Callable[[str], None]) -> None:
-    """An unusable instruction arrives as an empty one: it still ends the one before it."""
+def subscribe_instruction(node: Shell, callback: Callable[[str, str], None]) -> Inlet:
+    """An unusable instruction arrives as an empty one, with the cause: it still ends the one before it."""
 
     def receive(message: String) -> None:
         try:
             instruction = clean_instruction(message.data)
         except InputError as error:
             node.warn(topics.INSTRUCTION, f"{error}, so there is nothing to fly")
-            instruction = ""
-        callback(instruction)
+            callback("", str(error))
+        else:
+            callback(instruction, "")
 
-    node.create_subscription(String, topics.INSTRUCTION, receive, RELIABLE)
+    inlet = node.intake.subscribe(String, topics.INSTRUCTION, receive, RELIABLE)
+    inlet.on_flood = lambda reason: callback("", reason)  # a cancellation could go unheard
+    return inlet
 
 
 def subscribe_joints(
@@ -53,4 +58,4 @@ def subscribe_joints(
         body.add_joints(seconds(message.header.stamp), message.name, message.position, node.now())
         then()
 
-    node.create_subscription(JointState, config.joint_states.topic, receive, SENSOR)
+    node.intake.subscribe(JointState, config.joint_states.topic, receive, SENSOR, STATE_RATE_LIMIT)

@@ -58,7 +58,10 @@ class _Listener(Shell):
         now = self.now()
         if now.ros == 0:
             self.problems.append("use_sim_time is on, but nothing publishes /clock")
+        if self.count_publishers("/clock") and not self.get_parameter("use_sim_time").value:
+            self.notes.append("something publishes /clock; to follow a simulator's time, add --use-sim-time")
         sources = [watch for watch in self.watches if watch is not self._matcher.matches]
+        self.problems += filter(None, [self.intake.problem])
         self.problems += problems_of(sources, now) or problems_of([self._matcher.matches], now)
         slow = {
             watch.source: f"{watch.source}: {watch.rate(now):.1f} Hz is too slow for a {watch.deadline:g} s deadline"

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import cv2
 from rclpy.qos import QoSProfile, ReliabilityPolicy
@@ -12,6 +11,7 @@ from airvla_ros.control.matching import Matcher, Proprioception
 from airvla_ros.data.messages import frame_from
 from airvla_ros.nodes import inputs
 from airvla_ros.nodes.adapters.base import FlightAdapter
+from airvla_ros.nodes.intake import Inlet
 from airvla_ros.nodes.shell import SENSOR, Shell
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.interface import Interface
@@ -35,30 +35,28 @@ class Sensors:
         self._node, self._spec, self._deliver = node, spec, deliver
         self.matcher = Matcher(config, spec.cameras, Proprioception(config, spec.state_fields, flight.odometry_name))
         self._cameras = {name: config.camera(name) for name in spec.cameras}
-        self._subscriptions = {
-            name: self._subscribe(name, bool(camera.reliable)) for name, camera in self._cameras.items()
-        }
+        self._inlets = {name: self._subscribe(name, camera) for name, camera in self._cameras.items()}
         inputs.subscribe_joints(node, config, self.matcher.body, self._match)
         flight.subscribe_odometry(self._on_odometry)
         node.every(0.25, self._follow_drivers)
 
-    def _subscribe(self, name: str, reliable: bool) -> Any:
-        camera = self._cameras[name]
+    def _subscribe(self, name: str, camera: Camera) -> Inlet:
         kind = sensor_msgs.CompressedImage if camera.compressed else sensor_msgs.Image
         # As bytes, whose pixels are then read in place; rclpy would copy each frame once more.
         receive = functools.partial(self._on_frame, name, camera)
-        return self._node.create_subscription(kind, camera.topic, receive, _RELIABLE if reliable else SENSOR, raw=True)
+        return self._node.intake.subscribe(
+            kind, camera.topic, receive, _RELIABLE if camera.reliable else SENSOR, raw=True
+        )
 
     def _follow_drivers(self) -> None:
         """Read reliably from a driver that offers it: with default DDS buffers, best effort loses most large frames."""
-        for name, old in self._subscriptions.items():
+        for name, inlet in self._inlets.items():
             if self._cameras[name].reliable is None and (
-                drivers := self._node.get_publishers_info_by_topic(old.topic_name)
+                drivers := self._node.get_publishers_info_by_topic(self._node.resolve_topic_name(inlet.topic))
             ):
                 reliable = all(driver.qos_profile.reliability == ReliabilityPolicy.RELIABLE for driver in drivers)
-                if reliable != (old.qos_profile.reliability == ReliabilityPolicy.RELIABLE):
-                    self._subscriptions[name] = self._subscribe(name, reliable)
-                    self._node.destroy_subscription(old)
+                if reliable != (inlet.qos is _RELIABLE):
+                    inlet.open(_RELIABLE if reliable else SENSOR)
 
     def _decode(self, camera: Camera, payload: bytes) -> tuple[float, Array]:
         fit = self._spec.image_size, self._spec.resize_filter

@@ -17,6 +17,7 @@ from rclpy.signals import SignalHandlerOptions
 
 from airvla_ros.control.watch import Instant
 from airvla_ros.nodes.graph import REFUSED
+from airvla_ros.nodes.intake import Intake
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.memory import keep_freed_buffers
 
@@ -45,6 +46,7 @@ class Shell(LifecycleNode):
         self.finished = False
         self._steady_clock = Clock(clock_type=ClockType.STEADY_TIME)
         self._warned_at: dict[str, float] = {}
+        self.intake = Intake(self)
 
     def parameter(self, name: str, default: T, description: str) -> T:
         descriptor = ParameterDescriptor(description=description, read_only=True)

@@ -41,9 +41,10 @@ class SplitterNode(Shell):
 
         self._status = self.create_publisher(msg.Status, topics.STATUS, RELIABLE)
         self._goals = ExecuteServer(self, supervisor)
+        self._enables = self.intake.guard(topics.ENABLE)
         self.create_service(SetBool, topics.ENABLE, self._on_enable)
-        self.create_subscription(msg.ActionChunk, topics.ACTION_CHUNK, self._on_chunk, NEWEST)
-        self.create_subscription(msg.Heartbeat, topics.HEARTBEAT, self._on_heartbeat, RELIABLE)
+        self.intake.subscribe(msg.ActionChunk, topics.ACTION_CHUNK, self._on_chunk, NEWEST)
+        self.intake.subscribe(msg.Heartbeat, topics.HEARTBEAT, self._on_heartbeat, RELIABLE)
         inputs.subscribe_joints(self, config, supervisor.body)
         flight.subscribe_odometry(lambda stamp, odometry: supervisor.add_odometry(stamp, odometry, self.now()))
         if mode:
@@ -64,12 +65,14 @@ class SplitterNode(Shell):
         return self._supervisor.state is State.DISABLED
 
     def _on_enable(self, request: Any, response: Any) -> Any:
-        if request.data and not self.active:
-            response.message = "the splitter is inactive"
+        admitted = self._enables.admit()
+        if request.data and not (admitted and self.active):  # a request to stop is never refused
+            response.message = self._enables.problem if self.active else "the splitter is inactive"
             return response
         now = self.now()
         (self._supervisor.enable if request.data else self._supervisor.disable)(now)
-        self._tick(now)
+        if admitted:
+            self._tick(now)
         response.success, response.message = True, self._describe()
         return response
 
@@ -97,6 +100,7 @@ class SplitterNode(Shell):
         self._log_changes(now)
 
     def _tick(self, now: Instant) -> None:
+        self._supervisor.flood = self.intake.problem
         command = self._supervisor.tick(now)
         if self._controllers:
             self._controllers.send(command, self._supervisor, now.ros)

@@ -19,13 +19,13 @@ from airvla_ros.nodes.graph import ros_arguments
 from airvla_ros.nodes.messages import chunk_message
 from airvla_ros.nodes.shell import Executor, Shell
 from airvla_ros.nodes.splitter import SplitterNode
-from airvla_ros.sim.tasks import pick_and_place
+from airvla_ros.sim.suites import pick_and_place
 from airvla_ros.spec.files import read_tree
 from airvla_ros.spec.resources import share_folder
 from airvla_ros.spec.signals import ActionChunk
 from peers.arms import JOINTS
 
-_HOPS = 4  # from a frame to an observation, a chunk, a command and its answer
+_HOPS = 5  # from a frame to an observation, its inference, a chunk, a command and its answer
 
 
 def edited(name, folder, **sections):
@@ -56,7 +56,7 @@ class _Timer:
 class Rig:
     def __init__(self, instruction):
         self.instruction = instruction
-        self.nodes, self.timers, self._executor = [], [], Executor()
+        self.nodes, self.timers, self.executor = [], [], Executor()
 
     def start(self, aircraft):
         self.aircraft = self.add(aircraft)
@@ -71,7 +71,7 @@ class Rig:
     def add(self, node):
         node.start()
         self.nodes.append(node)
-        self._executor.add_node(node)
+        self.executor.add_node(node)
         return node
 
     def beat_for(self, *names):
@@ -85,35 +85,35 @@ class Rig:
         """With no time to brake."""
         self.timers = [timer for timer in self.timers if timer.node is not node]
         self.nodes.remove(node)
-        self._executor.remove_node(node)
+        self.executor.remove_node(node)
         _destroy(node)
 
     def close(self):
-        self._executor.shutdown()
+        self.executor.shutdown()
         for node in reversed(self.nodes):
             node.wind_down()
             _destroy(node)
 
-    def _deliver(self):
+    def deliver(self):
         """Within one process, DDS has queued a message by the time that `publish` returns."""
-        if isinstance(self._executor, SingleThreadedExecutor):  # Humble
+        if isinstance(self.executor, SingleThreadedExecutor):  # Humble
             with contextlib.suppress(TimeoutException):
                 while True:
-                    task, *_ = self._executor.wait_for_ready_callbacks(timeout_sec=0)
+                    task, *_ = self.executor.wait_for_ready_callbacks(timeout_sec=0)
                     task()
                     task.result()  # raises what the callback did
             return
         for _ in range(_HOPS):
-            end_of_queue = self._executor.create_task(lambda: None)
+            end_of_queue = self.executor.create_task(lambda: None)
             while not end_of_queue.done():
-                self._executor.spin_once(timeout_sec=0)
+                self.executor.spin_once(timeout_sec=0)
 
     def step(self):
         for timer in self.timers:  # the simulator's is the first, and moves the time on
             if timer.due <= self.world.time + 1e-6:
                 timer.due = self.world.time + timer.period
                 timer.callback()
-                self._deliver()
+                self.deliver()
 
     def run(self, seconds):
         for _ in range(round(seconds / simulator.PERIOD)):
@@ -150,7 +150,7 @@ class Rig:
         joints = self.world.state[:-1] if joints is None else joints
         rows = [np.tile(np.float64(part), (20, 1)) for part in (uav, joints, gripper, 1)]
         self._chunks.publish(chunk_message(ActionChunk(*rows, tuple(JOINTS), 1.0, self.instruction, self.world.time)))
-        self._deliver()
+        self.deliver()
 
 
 @contextlib.contextmanager

@@ -2,10 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Protocol
 
+from nav_msgs import msg as nav_msgs
+from rclpy.qos import QoSProfile
+
+from airvla_ros.control.flood import STATE_RATE_LIMIT
 from airvla_ros.control.watch import Watch
-from airvla_ros.nodes.shell import Shell
+from airvla_ros.data.messages import odometry_from, seconds
+from airvla_ros.nodes.shell import SENSOR, Shell
 from airvla_ros.spec.robot import Flight
 from airvla_ros.spec.signals import Array, Odometry
 
@@ -22,9 +27,22 @@ class FlightAdapter(ABC):
     def __init__(self, node: Shell, config: Flight) -> None:
         self.node, self.config = node, config
 
-    @abstractmethod
+    def listen(
+        self, kind: type, topic: str, take: Callable[[Any], None], qos: QoSProfile = SENSOR, raw: bool = False
+    ) -> None:
+        self.node.intake.subscribe(kind, topic, take, qos, STATE_RATE_LIMIT, raw)
+
     def subscribe_odometry(self, callback: OdometryCallback) -> None:
-        """Call back with the stamp and the odometry, z up. What is invalid is passed as NaN."""
+        """Call back with the stamp and the odometry, z up. What is invalid is passed as NaN.
+
+        By default from nav_msgs/Odometry, whose pose is in the world frame and twist in the body frame.
+        """
+        if self.odometry_name:
+            self.listen(
+                nav_msgs.Odometry,
+                self.odometry_name,
+                lambda message: callback(seconds(message.header.stamp), odometry_from(message)),
+            )
 
     def subscribe_mode(self, callback: ModeCallback) -> None:  # noqa: B027
         """Call back on each report with why the autopilot would not take commands, or with ""."""

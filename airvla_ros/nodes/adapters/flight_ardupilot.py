@@ -13,7 +13,7 @@ from airvla_ros.control.watch import Watch
 from airvla_ros.data.messages import odometry_of, quaternion, seconds, vector
 from airvla_ros.nodes.adapters.base import FlightAdapter, ModeCallback, OdometryCallback
 from airvla_ros.nodes.messages import header, twist
-from airvla_ros.nodes.shell import NEWEST, SENSOR, Shell
+from airvla_ros.nodes.shell import NEWEST, Shell
 from airvla_ros.spec.robot import Flight
 from airvla_ros.spec.signals import Array
 from airvla_ros.transforms.frames import rotate_about_z
@@ -61,8 +61,8 @@ class Adapter(FlightAdapter):
             odometry = odometry_of(vector(pose.position), quaternion(pose.orientation), velocity, in_body=False)
             callback(self._on_our_clock(stamp), odometry)
 
-        self.node.create_subscription(TwistStamped, f"{self.config.topic}/twist/filtered", on_twist, SENSOR)
-        self.node.create_subscription(PoseStamped, self.odometry_name, on_pose, SENSOR)
+        self.listen(TwistStamped, f"{self.config.topic}/twist/filtered", on_twist)
+        self.listen(PoseStamped, self.odometry_name, on_pose)
 
     def _on_our_clock(self, stamp: float) -> float:
         """ArduPilot stamps with GPS time or the time since boot. Its quickest recent message gives the offset."""
@@ -78,9 +78,9 @@ class Adapter(FlightAdapter):
             if self._problem is not None:
                 callback(self._problem)
 
-        self.node.create_subscription(Status, self._status_name, on_status, _LATCHED)
+        self.listen(Status, self._status_name, on_status, _LATCHED)
         # Older firmware sends its status only when it changes. The last one stands for as long as poses come.
-        self.node.create_subscription(PoseStamped, self.odometry_name, repeat, SENSOR, raw=True)
+        self.listen(PoseStamped, self.odometry_name, repeat, raw=True)
 
     def advertise(self) -> None:
         self._publisher = self.node.create_publisher(TwistStamped, f"{self.config.topic}/cmd_vel", NEWEST)

@@ -6,9 +6,8 @@ import numpy as np
 from mavros_msgs.msg import ExtendedState, PositionTarget, State
 
 from airvla_ros.control.watch import Watch
-from airvla_ros.nodes.adapters.base import FlightAdapter, ModeCallback, OdometryCallback
+from airvla_ros.nodes.adapters.base import FlightAdapter, ModeCallback
 from airvla_ros.nodes.adapters.mode import TwoReports
-from airvla_ros.nodes.adapters.odometry import subscribe_standard_odometry
 from airvla_ros.nodes.messages import header, twist
 from airvla_ros.nodes.shell import NEWEST, RELIABLE, Shell
 from airvla_ros.spec.conventions import UAV_SIZE
@@ -43,9 +42,6 @@ class Adapter(FlightAdapter):
         self.mode_watch = Watch(self._state_name, _STATE_DEADLINE)
         self._guided = False
 
-    def subscribe_odometry(self, callback: OdometryCallback) -> None:
-        subscribe_standard_odometry(self.node, self.odometry_name, callback)
-
     def subscribe_mode(self, callback: ModeCallback) -> None:
         reports = TwoReports(callback, _state_problem, _ground_problem)
 
@@ -54,8 +50,8 @@ class Adapter(FlightAdapter):
             reports.on_main(state)
 
         # Volatile, or the ten old states that MAVROS keeps would be replayed as news.
-        self.node.create_subscription(State, self._state_name, on_state, RELIABLE)
-        self.node.create_subscription(ExtendedState, f"{self.config.topic}/extended_state", reports.on_other, RELIABLE)
+        self.listen(State, self._state_name, on_state, RELIABLE)
+        self.listen(ExtendedState, f"{self.config.topic}/extended_state", reports.on_other, RELIABLE)
 
     def advertise(self) -> None:
         # The raw topic, since the frame of setpoint_velocity is a parameter of MAVROS that we cannot see.

@@ -10,7 +10,7 @@ from airvla_ros.control.watch import Watch
 from airvla_ros.data.messages import odometry_of
 from airvla_ros.nodes.adapters.base import FlightAdapter, ModeCallback, OdometryCallback
 from airvla_ros.nodes.adapters.mode import TwoReports
-from airvla_ros.nodes.shell import NEWEST, SENSOR, Shell
+from airvla_ros.nodes.shell import NEWEST, Shell
 from airvla_ros.spec.robot import Flight
 from airvla_ros.spec.signals import Array, Odometry
 from airvla_ros.transforms.frames import rotate_about_z
@@ -57,19 +57,18 @@ class Adapter(FlightAdapter):
         return f"{self.config.topic}/{name}" + (f"_v{version}" if version else "")
 
     def subscribe_odometry(self, callback: OdometryCallback) -> None:
-        self.node.create_subscription(
+        self.listen(
             VehicleOdometry,
             self.odometry_name,
             lambda message: callback(message.timestamp_sample / 1e6, _odometry_from(message)),
-            SENSOR,
         )
 
     def subscribe_mode(self, callback: ModeCallback) -> None:
         # The status is capped at 5 Hz and the control mode at 50 Hz, so the latter tells of a takeover first.
         reports = TwoReports(callback, _status_problem, _control_problem)
         control_name = self._topic("out/vehicle_control_mode", VehicleControlMode)
-        self.node.create_subscription(VehicleStatus, self._status_name, reports.on_main, SENSOR)
-        self.node.create_subscription(VehicleControlMode, control_name, reports.on_other, SENSOR)
+        self.listen(VehicleStatus, self._status_name, reports.on_main)
+        self.listen(VehicleControlMode, control_name, reports.on_other)
 
     def advertise(self) -> None:
         self._heartbeats, self._setpoints = (

@@ -2,8 +2,7 @@
 
 from geometry_msgs.msg import Twist, TwistStamped
 
-from airvla_ros.nodes.adapters.base import FlightAdapter, OdometryCallback
-from airvla_ros.nodes.adapters.odometry import subscribe_standard_odometry
+from airvla_ros.nodes.adapters.base import FlightAdapter
 from airvla_ros.nodes.messages import header, twist
 from airvla_ros.nodes.shell import NEWEST, Shell
 from airvla_ros.spec.robot import Flight
@@ -16,10 +15,6 @@ class Adapter(FlightAdapter):
         super().__init__(node, config)
         self.odometry_name = config.odometry or ""
         self._stamped = config.adapter == "twist_stamped"
-
-    def subscribe_odometry(self, callback: OdometryCallback) -> None:
-        if self.config.odometry:
-            subscribe_standard_odometry(self.node, self.config.odometry, callback)
 
     def advertise(self) -> None:
         self._publisher = self.node.create_publisher(
