@@ -1,6 +1,9 @@
+import json
+
 import pytest
 
 from airvla_ros.sim.scene import CONVENTIONS
+from airvla_ros.spec.bundle import MANIFEST_FILE, Bundle
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.files import atomic
 from airvla_ros.spec.resources import share_folder
@@ -26,6 +29,8 @@ def load(tmp_path, content):
         GENERIC.replace("open: 0.04", "open: 4e-2"),
         GENERIC.replace("open: 0.04", "open: '0.04'"),
         GENERIC.replace("cameras: {}", "cameras:"),
+        GENERIC.replace("cameras: {}", "format_version: '1'"),
+        json.dumps(RobotConfig.load("generic").model_dump(), indent="\t").replace("\n", "\r\n").encode("utf-16"),
     ],
 )
 def test_a_config_as_people_save_it_reads_the_same(tmp_path, content):
@@ -43,9 +48,15 @@ def test_a_config_as_people_save_it_reads_the_same(tmp_path, content):
         ("{speed: 0.5", "{speed: true", "limits: speed should be a number"),
         ("max: -0.0698", "max: -4", "panda_joint4"),
         ("  odometry: odom\n", "", "a fence needs flight.odometry"),
-        ("topic: airvla/cmd_vel", "topic: cmd vel", "flight.topic"),
-        ("cameras: {}", "cameras: {wirst: {topic: a}}", "'wirst'"),
-        ("panda_joint7", "panda_joint8", "panda_joint7"),
+        ("topic: airvla/cmd_vel", "topic: cmd vel", "flight.topic: 'cmd vel' is not a ROS name"),
+        ("adapter: twist_stamped", "adapter: PX4", "flight.adapter: .*'px4'.*it is 'PX4'"),
+        ("open: 0.04", "open: 0,04", "gripper.open: .*it is '0,04'"),
+        ("open: 0.04", "open: 2027-13-01", "aircraft.yaml: month"),
+        ("  adapter: twist", "\tadapter: twist", "line 7: indent with spaces"),
+        ("cameras: {}", "timing: 50", "timing: should be a map"),
+        ("cameras: {}", "format_version: 2", "format_version"),
+        ("cameras: {}", "cameras: {wirst: {topic: a}}", "aircraft.yaml: cameras names 'wirst'"),
+        ("panda_joint7", "panda_joint8", "aircraft.yaml: arm.joints has 'panda_joint8' and lacks 'panda_joint7'"),
         ("open: 0.04", "open: -0.04", "opposite direction"),
         ("flight:", "flight: [", "line"),
     ],
@@ -56,10 +67,35 @@ def test_a_mistake_is_named(tmp_path, old, new, cause):
         load(tmp_path, GENERIC.replace(old, new))
 
 
-@pytest.mark.parametrize(("content", "cause"), [("[" * 5000, "nested too deeply"), ("#" * 300_000, "larger than")])
-def test_a_huge_config_is_refused(tmp_path, content, cause):
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("[" * 5000, "nested too deeply"),
+        ("#" * 300_000, "larger than"),
+        ("# nothing\n", "is empty"),
+        (f"# 90°\n{GENERIC}".encode("cp1252"), "save it as UTF-8"),
+    ],
+    ids=["deep", "huge", "empty", "cp1252"],
+)
+def test_an_unreadable_config_is_refused(tmp_path, content, cause):
     with pytest.raises(InputError, match=cause):
         load(tmp_path, content)
+
+
+def test_an_unknown_name_is_answered_with_the_shipped_ones():
+    with pytest.raises(InputError, match=r"'px5' is neither a file nor a shipped config .*px4"):
+        RobotConfig.load("px5")
+
+
+def test_a_manifest_as_windows_saves_it_reads_the_same(tmp_path):
+    nano = Bundle.open("nano").manifest
+    text = json.dumps(nano.model_dump() | {"step_rate": "1e1"}, indent="\t").replace("\n", "\r\n")
+    for encoding in ("utf-8-sig", "utf-16"):
+        (tmp_path / MANIFEST_FILE).write_bytes(text.encode(encoding))
+        assert Bundle.open(tmp_path).manifest == nano
+    (tmp_path / MANIFEST_FILE).write_text(text.replace("{", '{"step_rate": 20,', 1))
+    with pytest.raises(InputError, match=r'airvla.json, line \d+: found duplicate key "step_rate"$'):
+        Bundle.open(tmp_path)
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):

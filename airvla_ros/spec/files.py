@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.reader import ReaderError
 
 from airvla_ros.spec.errors import InputError
 
@@ -36,16 +37,25 @@ D = TypeVar("D", bound=Document)
 def read_tree(path: Path) -> Any:
     """Parse YAML 1.2, of which JSON is a subset. Duplicate keys are refused."""
     try:
-        if path.stat().st_size > MAX_DOCUMENT_BYTES:
-            raise InputError(f"{path}: larger than {MAX_DOCUMENT_BYTES // 1024} KB")
-        return YAML(typ="safe", pure=True).load(path.read_bytes())
+        with path.open("rb") as file:
+            if len(content := file.read(MAX_DOCUMENT_BYTES + 1)) > MAX_DOCUMENT_BYTES:
+                raise ValueError(f"larger than {MAX_DOCUMENT_BYTES // 1024} KB")
+        if (tree := YAML(typ="safe", pure=True).load(content)) is None:
+            raise ValueError("the file is empty")
+        return tree
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
     except RecursionError as error:
         raise InputError(f"{path}: nested too deeply") from error
     except MarkedYAMLError as error:
-        raise InputError(f"{path}, line {error.problem_mark.line + 1}: {error.problem}") from error
-    except YAMLError as error:
+        problem = "indent with spaces, not tabs" if "character '\\t'" in error.problem else error.problem
+        # A duplicate key's message goes on to quote both values, which may be whole sections.
+        raise InputError(
+            f"{path}, line {error.problem_mark.line + 1}: {problem.partition(' with value')[0]}"
+        ) from error
+    except ReaderError as error:
+        raise InputError(f"{path}: unreadable text at position {error.position}; save it as UTF-8") from error
+    except (YAMLError, ValueError) as error:
         raise InputError(f"{path}: {str(error).splitlines()[0]}") from error
 
 
@@ -63,6 +73,10 @@ def _describe(problem: Any) -> str:
     if problem["type"] == "extra_forbidden":
         return f"unknown key '{key}'"
     reason = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "model_type":  # pydantic names our class, which the file's author has never seen
+        reason = "should be a map of keys and values"
+    if problem["type"] != "value_error" and isinstance(problem["input"], str | int | float):
+        reason += f" (it is {problem['input']!r:.60})"
     return f"{key}: {reason}" if key else reason
 
 

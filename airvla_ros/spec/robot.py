@@ -1,9 +1,11 @@
 """An aircraft's config: its topics, controllers and limits. Topics without a leading slash follow the namespace."""
 
+import re
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveFloat, field_validator, model_validator
+from pydantic import AfterValidator, Field, PositiveFloat, PrivateAttr, field_validator, model_validator
 
 from airvla_ros.spec.conventions import Conventions
 from airvla_ros.spec.errors import InputError
@@ -11,7 +13,14 @@ from airvla_ros.spec.files import Document, read_document
 from airvla_ros.spec.interface import ServedModel
 from airvla_ros.spec.resources import share_folder
 
-Topic = Annotated[str, Field(pattern=r"^/?[A-Za-z_][A-Za-z0-9_]*(/[A-Za-z_][A-Za-z0-9_]*)*$", max_length=200)]
+
+def _topic_name(name: str) -> str:
+    if not re.fullmatch(r"/?[A-Za-z_]\w*(/[A-Za-z_]\w*)*", name, re.ASCII):
+        raise ValueError(f"{name!r} is not a ROS name: letters, digits and underscores, between single slashes")
+    return name
+
+
+Topic = Annotated[str, Field(max_length=200), AfterValidator(_topic_name)]
 Deadline = Annotated[float, Field(gt=0, le=10)]
 
 
@@ -122,8 +131,17 @@ class Remote(Document):
     model: ServedModel | None = None  # for a server that does not describe its model
 
 
+@dataclass(frozen=True)
+class _Source:
+    """For messages. Two files that say the same give equal configs."""
+
+    name: str = field(default="the config", compare=False)
+
+
 class RobotConfig(Document):
-    format_version: Literal[1] = 1
+    _source: _Source = PrivateAttr(_Source())
+
+    format_version: Annotated[int, Field(ge=1, le=1)] = 1
     cameras: dict[str, Camera] = Field(default_factory=dict)
     other_cameras: CameraSettings = CameraSettings()  # those of the model that are not listed
     joint_states: JointStates = JointStates()
@@ -150,8 +168,15 @@ class RobotConfig(Document):
     @classmethod
     def load(cls, config: str | Path) -> "RobotConfig":
         """`config` is a file, or the name of a shipped one."""
-        path, shipped = Path(config).expanduser(), share_folder() / "config" / f"{config}.yaml"
-        return read_document(cls, shipped if not path.is_file() and shipped.is_file() else path)
+        path = Path(config).expanduser()
+        shipped = {file.stem: file for file in sorted((share_folder() / "config").glob("*.yaml"))}
+        if not path.is_file() and str(config) in shipped:
+            path = shipped[str(config)]
+        elif not path.exists():
+            raise InputError(f"'{config}' is neither a file nor a shipped config ({', '.join(shipped)})")
+        loaded = read_document(cls, path)
+        loaded._source = _Source(str(path))
+        return loaded
 
     @property
     def state_fields(self) -> tuple[str, ...]:
@@ -161,13 +186,20 @@ class RobotConfig(Document):
         return self.cameras.get(name) or Camera(topic=f"camera/{name}/image_raw", **dict(self.other_cameras))
 
     def check_fits(self, model: Conventions) -> None:
+        if misfit := self._misfit(model):
+            raise InputError(f"{self._source.name}: {misfit}")
+
+    def _misfit(self, model: Conventions) -> str:
         if surplus := [name for name in self.cameras if name not in model.cameras]:
-            raise InputError(f"the config names the camera '{surplus[0]}'; the model's are {', '.join(model.cameras)}")
-        if odd := sorted(set(self.arm.joints) ^ set(model.joint_names)):
-            raise InputError(f"the joint '{odd[0]}' is in only one of the config's arm.joints and the model")
+            return f"cameras names '{surplus[0]}'; the model's are {', '.join(model.cameras)}"
+        if set(self.arm.joints) != set(model.joint_names):
+            odd = [f"has '{name}'" for name in self.arm.joints if name not in model.joint_names][:1]
+            odd += [f"lacks '{name}'" for name in model.joint_names if name not in self.arm.joints][:1]
+            return f"arm.joints {' and '.join(odd)}; the model's are {', '.join(model.joint_names)}"
         if self.gripper.joint != model.gripper.joint:
-            raise InputError(f"gripper.joint is '{self.gripper.joint}'; the model's is '{model.gripper.joint}'")
+            return f"gripper.joint is '{self.gripper.joint}'; the model's is '{model.gripper.joint}'"
         if (self.gripper.open > self.gripper.closed) != (model.gripper.open_position > model.gripper.closed_position):
-            raise InputError("the config's gripper opens in the opposite direction to the model's")
+            return "gripper.open and gripper.closed are in the opposite direction to the model's"
         if model.uav_frame == "world" and not self.flight.has_odometry:
-            raise InputError("the model's UAV actions are in the world frame, so the config needs flight.odometry")
+            return "the model's UAV actions are in the world frame, so the config needs flight.odometry"
+        return ""
