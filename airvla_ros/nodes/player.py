@@ -16,12 +16,12 @@ import airvla_ros.msg as msg
 from airvla_ros.control.supervisor import State
 from airvla_ros.control.watch import Instant
 from airvla_ros.data.bag_clock import BagClock
+from airvla_ros.data.recorded import RecordedInputs
 from airvla_ros.data.recording import open_recording
 from airvla_ros.data.storage.part import Record
 from airvla_ros.engines.remote_or_local import load_interface
 from airvla_ros.nodes import inputs, topics
 from airvla_ros.nodes.messages import stamp_of, type_name
-from airvla_ros.nodes.recorded import RecordedInputs
 from airvla_ros.nodes.shell import NEWEST, RELIABLE, Shell, run
 from airvla_ros.spec.errors import InputError
 

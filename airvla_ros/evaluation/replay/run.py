@@ -7,16 +7,16 @@ from typing import Any
 
 from airvla_ros.data.bag_clock import BagClock
 from airvla_ros.data.bags import bag_writer
+from airvla_ros.data.feeds import Dispatcher, input_feeds
+from airvla_ros.data.recorded import RecordedInputs
 from airvla_ros.data.recording import Recording, open_recording
 from airvla_ros.engines.remote_or_local import load_policy
 from airvla_ros.evaluation.replay.commands import Commands, Tolerances, compare
-from airvla_ros.evaluation.replay.feeds import Dispatcher, input_feeds
 from airvla_ros.evaluation.replay.page import render
 from airvla_ros.evaluation.replay.pipeline import Pipeline
 from airvla_ros.evaluation.replay.reference import command_feeds, read_commands, recorded_delay
 from airvla_ros.evaluation.replay.trace import BAG_FOLDER, Trace
 from airvla_ros.evaluation.runs import new_run_folder
-from airvla_ros.nodes.recorded import RecordedInputs
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.files import atomic
 from airvla_ros.spec.progress import progress
