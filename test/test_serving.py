@@ -26,7 +26,7 @@ from airvla_ros.engines.policy import Policy
 from airvla_ros.engines.remote_wire import MAX_MESSAGE_BYTES, chunk_of, rows_of
 from airvla_ros.serving.access import Access
 from airvla_ros.serving.dialects import Evaluator
-from airvla_ros.serving.server import MAX_CLIENTS
+from airvla_ros.serving.server import MAX_CLIENTS, PolicyServer
 from airvla_ros.spec.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore:connect\\(\\) must be used:DeprecationWarning")  # openpi's client
@@ -70,10 +70,19 @@ def test_the_command_serves_openpis_client_and_ends_on_a_signal(policy):
         assert reply["server_timing"]["infer_ms"] > 0
 
 
+def test_a_prompt_as_people_type_it_gets_the_same_actions(address):
+    client = WebsocketClientPolicy(address)
+    typed = " Put the_RÉD  cube\u00a0on the plate.\r\n"
+    replies = [client.infer(REQUEST | {"prompt": prompt, "seed": 1}) for prompt in (INSTRUCTION, typed)]
+    np.testing.assert_array_equal(*(reply["actions"] for reply in replies))
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
         ({"prompt": "juggle the cube"}, "does not know 'juggle'"),
+        ({"prompt": "put " * 251}, "1004 characters; the limit is 1000"),
+        ({"images": VIEWS | {"wrist": np.zeros((1, 8193, 3), np.uint8)}}, "'wrist': the image is 8193x1"),
         ({"state": STATE[:7]}, r"'state' has shape \[7\], not \[8\]"),
         ({"state": STATE * np.nan}, "'state' is not finite"),
         ({"images": {"drone": VIEWS["drone"]}}, "lacks 'wrist'"),
@@ -141,6 +150,12 @@ def test_a_model_that_needs_the_yaw_is_refused_to_the_evaluator_alone(tmp_path):
 def test_any_address_but_loopback_needs_a_key(host):
     with pytest.raises(InputError, match="needs an API key"):
         Access(host, "")
+
+
+def test_a_model_without_its_tokenizer_is_refused_at_the_start(policy):
+    policy.spec = policy.spec.model_copy(update={"prompt_form": "state"})
+    with pytest.raises(InputError, match="--tokenizer"):
+        PolicyServer(policy, Access("127.0.0.1", None))
 
 
 def test_a_key_is_asked_of_every_client(policy):

@@ -20,18 +20,24 @@ _COMMANDS = (
     "train",
     "export",
     "import_",
+    "fetch",
 )
 _EXTRAS = {
     "onnxruntime": "cpu",
+    "pyarrow": "data",
     "rclpy": "ros",
+    "tokenizers": "text",
     "triton": "cuda",
-    **dict.fromkeys(("av", "h5py", "mujoco"), "sim"),
-    **dict.fromkeys(("huggingface_hub", "onnx", "onnx_ir", "onnxscript", "torch"), "train"),
+    **dict.fromkeys(("av", "h5py", "matplotlib", "mujoco", "scipy", "sklearn"), "sim"),
+    **dict.fromkeys(("accelerate", "huggingface_hub", "onnx", "onnx_ir", "onnxscript", "torch"), "train"),
 }
 
 
 def main() -> None:
-    app = App(name="airvla", help="Fly a vision-language-action policy on an aerial manipulator.")
+    # As plain text, since a Markdown parser would only slow `--help` down.
+    app = App(
+        name="airvla", help="Fly a vision-language-action policy on an aerial manipulator.", help_format="plaintext"
+    )
     for name in _COMMANDS:
         app.command(importlib.import_module(f"{__name__}.{name}").command, name=name.rstrip("_"))
     try:

@@ -19,11 +19,13 @@ def command(
 
     Args:
         namespace: For relative topics.
-        use_sim_time: Follow `/clock`.
+        use_sim_time: Follow /clock.
         seconds: How long to listen once the topics are found.
     """
     from airvla_ros.nodes.preflight import preflight
 
     result = preflight(model, config, namespace, provider, use_sim_time, seconds)
+    if not json and "rates_hz" in result:
+        result["rates_hz"] = [f"{rate:6.1f}  {topic}" for topic, rate in result["rates_hz"].items()]
     report(result, json)
     return 0 if result["ok"] else 1

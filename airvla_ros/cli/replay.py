@@ -3,7 +3,7 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from airvla_ros.cli.common import Json, Model, Seed, report
+from airvla_ros.cli.common import Config, Json, Model, Seed, report
 
 
 def command(
@@ -11,7 +11,7 @@ def command(
     *,
     against: Path | None = None,
     model: Model = "nano",
-    config: str = "generic",
+    config: Config = "generic",
     namespace: str = "",
     instruction: str | None = None,
     seed: Seed = 0,
@@ -29,7 +29,6 @@ def command(
     Args:
         bag: A rosbag2 folder, or one of its files.
         against: An earlier replay's folder, or the bag itself for the commands recorded in it. Exit 1 on a regression.
-        config: The aircraft's YAML file, or the name of a shipped one.
         namespace: Of the config's relative topics in the bag.
         instruction: In place of those in the bag.
         seed: Of the sampler's noise.
@@ -39,7 +38,7 @@ def command(
         yaw_rate_tolerance: rad/s.
         joint_tolerance: rad.
         gripper_tolerance: In the finger joint's unit.
-        out: A new folder for the commands and the page; by default one under `runs/`.
+        out: A new folder for the commands and the page; by default one under runs/.
     """
     from airvla_ros.evaluation.replay.commands import Tolerances
     from airvla_ros.evaluation.replay.run import Options, replay

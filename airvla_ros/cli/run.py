@@ -10,11 +10,11 @@ def command(
     use_sim_time: Flag = False,
     dry_run: Flag = False,
 ) -> int:
-    """Run the nodes without `ros2 launch`. Nothing is commanded until they are enabled.
+    """Run the nodes without ros2 launch. Nothing is commanded until they are enabled.
 
     Args:
         namespace: For the nodes and their relative topics.
-        use_sim_time: Follow `/clock`.
+        use_sim_time: Follow /clock.
         dry_run: Do everything but command the controllers.
     """
     from airvla_ros.nodes.graph import onboard_graph

@@ -1,9 +1,8 @@
-import asyncio
 from typing import Annotated, Any
 
 from cyclopts import Parameter, validators
 
-from airvla_ros.cli.common import Count, Model
+from airvla_ros.cli.common import Count, Model, Provider
 
 
 def command(
@@ -14,7 +13,7 @@ def command(
     api_key: Annotated[str | None, Parameter(env_var="AIRVLA_API_KEY")] = None,
     engine: str | None = None,
     precision: str | None = None,
-    provider: str = "auto",
+    provider: Provider = "auto",
     threads: Count = 1,
 ) -> None:
     """Serve a policy over openpi's websocket protocol, and at /airvla to the AIR-VLA benchmark's evaluator.
@@ -25,9 +24,10 @@ def command(
         api_key: What clients must send. Other users can read a command line, so prefer the variable.
         engine: onnx or torch; the fastest by default.
         precision: The fastest that passes the reference check by default.
-        provider: cpu, cuda, tensorrt, or auto for the fastest.
         threads: CPU threads for inference.
     """
+    import asyncio
+
     from airvla_ros.engines.policy import Policy
     from airvla_ros.engines.remote import is_remote
     from airvla_ros.serving.access import Access

@@ -20,6 +20,7 @@ from airvla_ros.engines.policy import Policy
 from airvla_ros.engines.remote_wire import MAX_MESSAGE_BYTES, pack, unpack
 from airvla_ros.serving.access import Access
 from airvla_ros.serving.dialects import Dialect, Evaluator, Openpi
+from airvla_ros.spec.bundle import TOKENIZER_FILE
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.memory import keep_freed_buffers
 from airvla_ros.spec.progress import console
@@ -35,6 +36,8 @@ def _path(request: Request) -> str:
 
 class PolicyServer:
     def __init__(self, policy: Policy, access: Access) -> None:
+        if policy.spec.prompt_form != "words" and TOKENIZER_FILE not in policy.spec.files:
+            raise InputError("the model has no tokenizer, so it could answer nothing; import it again with --tokenizer")
         self._policy, self._access = policy, access
         self._worker = ThreadPoolExecutor(1, "inference")
         self._dialects: dict[str, Dialect] = {"": Openpi(policy)}
