@@ -10,12 +10,13 @@ from torch.utils.tensorboard import SummaryWriter
 from airvla_ros.spec.progress import console
 
 CURVES_FOLDER = "curves"
+_POINTS = 500  # on a curve; writing one at every step would slow the short steps by a tenth
 _SLOW_LOADING = 0.1  # of the time
 
 
 class Curves:
-    def __init__(self, checkpoint: Path, first: int, writes: bool) -> None:
-        self._name = checkpoint.stem
+    def __init__(self, checkpoint: Path, first: int, steps: int, writes: bool) -> None:
+        self._name, self._stride = checkpoint.stem, max(steps // _POINTS, 1)
         self._recent: dict[str, list[float]] = defaultdict(list)
         # What a killed run logged after its last checkpoint is about to be logged again.
         folder = checkpoint.parent / CURVES_FOLDER / self._name
@@ -24,14 +25,15 @@ class Curves:
     def add(self, step: int, **values: float) -> None:
         for name, value in values.items():
             self._recent[name].append(value)
-            if self._writer:
-                self._writer.add_scalar(name, value, step)
+            if self._writer and step % self._stride == 0:
+                self._writer.add_scalar(name, fmean(self._recent[name][-self._stride :]), step)
 
     def sum_up(self, step: int, held_out_loss: float | None) -> None:
         seconds, waiting = fmean(self._recent["seconds"]), fmean(self._recent["seconds_waiting"])
         parts = [f"step {step}", f"loss {fmean(self._recent['loss']):.4f}"]
         if held_out_loss is not None:
-            self.add(step, held_out_loss=held_out_loss)
+            if self._writer:
+                self._writer.add_scalar("held_out_loss", held_out_loss, step)
             parts.append(f"held-out {held_out_loss:.4f}")
         parts.append(f"{seconds:.3f} s a step")
         if torch.cuda.is_initialized():

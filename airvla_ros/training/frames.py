@@ -15,19 +15,16 @@ from torch.nn.utils.rnn import pad_sequence
 from airvla_ros.data.datasets import Dataset
 from airvla_ros.data.episodes import Episode
 from airvla_ros.model.weights import read_tensors
-from airvla_ros.spec.bundle import Manifest, Normalisation
-from airvla_ros.spec.conventions import UAV_SIZE
+from airvla_ros.spec.bundle import Manifest
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.files import atomic
 from airvla_ros.spec.progress import progress
 from airvla_ros.spec.signals import Array
-from airvla_ros.transforms.actions import fit_normalisation, normalise
+from airvla_ros.transforms.actions import normalise
 from airvla_ros.transforms.prompt import Tokenizer
 from airvla_ros.transforms.resize import fit_square
 
 _HELD_OUT_EVERY = 40
-_JOINTS = slice(UAV_SIZE, -1)
-_SAMPLED_EPISODES, _SAMPLED_CHUNKS = 200, 20
 
 
 def model_images(episode: Episode, manifest: Manifest) -> Array:
@@ -37,31 +34,14 @@ def model_images(episode: Episode, manifest: Manifest) -> Array:
     return np.array([[fit_square(image, size, manifest.resize_filter) for image in frame] for frame in views])
 
 
-def survey(dataset: Dataset) -> tuple[list[str], str]:
-    """Each episode's instruction, and a digest of everything but the images and labels."""
-    instructions, digest = [], hashlib.sha256()
+def digest(dataset: Dataset) -> str:
+    """Of everything but the images and labels."""
+    hashed = hashlib.sha256()
     for index in range(len(dataset)):
         episode = dataset.read(index, images=False)
-        instructions.append(episode.instruction)
         for part in (episode.instruction.encode(), episode.state.tobytes(), episode.action.tobytes()):
-            digest.update(part)
-    return instructions, digest.hexdigest()[:16]
-
-
-def chunk_normalisation(dataset: Dataset, actions: Normalisation, horizon: int) -> Normalisation:
-    """Relative joints count from a chunk's first frame, and so range further than those of single frames."""
-    if dataset.conventions.joint_action == "absolute":
-        return actions
-    offsets = []
-    for index in range(0, len(dataset), len(dataset) // _SAMPLED_EPISODES + 1):
-        episode = dataset.read(index, images=False)
-        joints = episode.state[:, :-1]
-        targets = joints + episode.action[:, _JOINTS]
-        stride = len(joints) // _SAMPLED_CHUNKS + 1
-        offsets += [targets[row : row + horizon] - joints[row] for row in range(0, len(joints), stride)]
-    fitted, centre, scale = fit_normalisation(np.concatenate(offsets)), list(actions.centre), list(actions.scale)
-    centre[_JOINTS], scale[_JOINTS] = fitted.centre, np.maximum(fitted.scale, scale[_JOINTS])
-    return Normalisation(centre=tuple(centre), scale=tuple(scale))
+            hashed.update(part)
+    return hashed.hexdigest()[:16]
 
 
 def _padded(prompts: Sequence[Array]) -> Tensor:
@@ -80,7 +60,7 @@ class Frames:
         self.state = self._column(np.float32, manifest.state_size)
         self._action = self._column(np.float32, manifest.action_size)
         self._disturbed = self._column(np.bool_)
-        self.instructions: list[str] = []
+        self.instructions = dataset.instructions
         # The rows that a chunk may start from: those to train on fill it from the front, the held-out from the back.
         usable, front, back, prompts = self._column(np.int64), 0, len(self), []
         for index in range(len(dataset)):
@@ -89,7 +69,6 @@ class Frames:
             self.state[rows] = torch.from_numpy(normalise(episode.state, manifest.state_normalisation))
             self._action[rows] = torch.from_numpy(normalise(episode.action, manifest.action_normalisation))
             self._disturbed[rows] = torch.from_numpy(episode.disturbed)
-            self.instructions.append(episode.instruction)
             try:  # three-digit bins make the longest prompt, so one that is too long is found now
                 prompts.append(tokenizer.encode(episode.instruction, np.ones(manifest.state_size, np.float32)))
             except InputError as error:
@@ -144,14 +123,8 @@ class Frames:
         steps = wanted.minimum(self._ends[self.episode[rows], None] - 1)
         disturbed = self._disturbed[steps].int()
         usable = (steps == wanted) & (disturbed.cumsum(1) == disturbed)
-        actions = self._action[steps]
-        if manifest.joint_action == "relative":  # to each step's own joints in the data, to the observed ones in flight
-            gain = torch.tensor(manifest.state_normalisation.scale[:-1])
-            gain /= torch.tensor(manifest.action_normalisation.scale[_JOINTS])
-            actions[..., _JOINTS] += gain * (self.state[steps] - self.state[rows, None])[..., :-1]
-        return functional.pad(actions, (0, manifest.network.action_width - actions.shape[-1])), usable[
-            ..., None
-        ].float()
+        padding = 0, manifest.network.action_width - manifest.action_size
+        return functional.pad(self._action[steps], padding), usable[..., None].float()
 
     @torch.no_grad()
     def cached(self, path: Path, compute: Callable[[int], Tensor]) -> Tensor:

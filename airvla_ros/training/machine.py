@@ -2,6 +2,7 @@
 
 import gc
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -54,7 +55,9 @@ def working_copy(network: Network, trained: str, preset: Preset, device: torch.d
         )
         for name, tensor in network.state_dict().items()
     }
-    working = assemble(network.config, tensors).to(device).train().requires_grad_(False)
+    working = assemble(network.config, tensors).train().requires_grad_(False)
+    for buffer in working.buffers():  # those that no file holds were made on the CPU
+        buffer.data = buffer.to(device)
     working.get_submodule(trained).requires_grad_()
     working.ops = Ops(dtype)
     if preset.recompute and not trained:  # a frozen trunk keeps no activations anyway
@@ -67,9 +70,7 @@ class Machine:
     def __init__(self, resources: Resources) -> None:
         self.resources = resources
         # Some variants leave weights unused, and so does a stem whose features are cached.
-        ddp = DistributedDataParallelKwargs(
-            find_unused_parameters=True, gradient_as_bucket_view=True, broadcast_buffers=False
-        )
+        ddp = DistributedDataParallelKwargs(find_unused_parameters=True, gradient_as_bucket_view=True)
         gpu = torch.cuda.is_available()
         group = InitProcessGroupKwargs(timeout=_PATIENCE)
         self._accelerator = Accelerator(cpu=not gpu, mixed_precision="no", kwargs_handlers=[ddp, group])
@@ -116,6 +117,7 @@ class Machine:
         if sharded:
             # accelerate's own FSDP plugin does nothing on a CPU, where this is tested.
             mesh = init_device_mesh(self.device.type, (self.processes,))
+            warnings.filterwarnings("ignore", "FSDP2-wrapped module .* returned a view")  # none is written into
             for module in (*_layers(working), objective):
                 fully_shard(module, mesh=mesh, reshard_after_forward=True)
         if self.device.type == "cuda":

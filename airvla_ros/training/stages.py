@@ -84,7 +84,7 @@ def descend(
     if not (steps := range(first, schedule.steps)):
         return
     passes = gradients([seed * 1_000_003 + step for step in steps])
-    with closing(Curves(checkpoint, first, writes)) as curves:
+    with closing(Curves(checkpoint, first, schedule.steps, writes)) as curves:
         for step in progress(steps, checkpoint.stem, len(steps)):
             began = time.perf_counter()
             optimiser.zero_grad()

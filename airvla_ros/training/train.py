@@ -14,12 +14,13 @@ from airvla_ros.model.weights import load_network
 from airvla_ros.spec.bundle import WEIGHTS_FILE, Bundle, Manifest
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.files import atomic, read_document, validate
+from airvla_ros.spec.memory import keep_freed_buffers
 from airvla_ros.spec.network import MovementConfig, SiglipSize
 from airvla_ros.spec.progress import console
 from airvla_ros.spec.robot import RobotConfig
 from airvla_ros.spec.variants import VARIANTS
 from airvla_ros.training.flow_stages import FlowTrainer
-from airvla_ros.training.frames import Frames, chunk_normalisation, survey
+from airvla_ros.training.frames import Frames, digest
 from airvla_ros.training.machine import Machine, Resources
 from airvla_ros.training.package import write_bundle
 from airvla_ros.training.presets import PRESETS, Precision, Preset
@@ -88,7 +89,7 @@ def _manifest(data: Path, dataset: Dataset, recipe: Recipe, movement: MovementCo
     described = {
         "network": recipe.network.model_copy(update={"movement": movement}),
         "state_normalisation": state,
-        "action_normalisation": chunk_normalisation(dataset, action, recipe.network.horizon),
+        "action_normalisation": action,
     }
     return validate(Manifest, dict(dataset.conventions) | recipe.inputs | described, data)
 
@@ -122,6 +123,7 @@ def train(
 ) -> tuple[Bundle, float]:
     """Return the bundle and its loss on held-out episodes. Run again, it resumes from its checkpoints."""
     settings, machine = settings or Settings(), machine or Machine(Resources())
+    keep_freed_buffers()
     if out.exists():
         raise InputError(f"{out} already exists")
     start = Bundle.open(settings.start) if settings.start else None
@@ -131,16 +133,15 @@ def train(
         console.print(warning)
     if len(dataset) < 2:
         raise InputError(f"{data} holds one episode; training needs another to hold out")
-    instructions, digest = survey(dataset)
-    recipe = choose_recipe(data, dataset, instructions, start)
+    recipe = choose_recipe(data, dataset, dataset.instructions, start)
     preset = _tuned(PRESETS[preset_name], recipe, settings, machine.resources)
     machine.shares(preset.schedules["stage1"].batch)  # refused now, not after the warm-up
     run = Run(
         manifest=_manifest(data, dataset, recipe, last),
-        frames=int(sum(dataset.lengths)),
+        frames=sum(dataset.lengths),
         seed=settings.seed,
         length=settings.length,
-        data=digest,
+        data=digest(dataset),
         start=start.fingerprint if start else None,
         preset=preset_name,
         precision=preset.precision,
