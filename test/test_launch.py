@@ -15,11 +15,10 @@ from stand_in import standing_in
 
 from airvla_ros.nodes.graph import SIMULATION_DOMAIN, sim_graph
 from airvla_ros.spec.errors import InputError
-from airvla_ros.spec.resources import share_folder
 
 
 def command(name, *arguments):
-    return [sys.executable, Path(__file__).with_name("ros2_launch.py"), share_folder() / "launch" / name, *arguments]
+    return [sys.executable, Path(__file__).with_name("ros2"), "launch", "airvla_ros", name, *arguments]
 
 
 @contextmanager
