@@ -1,10 +1,8 @@
 """The pip route: run the CMake build against the ROS wheels and ship what it installs. colcon does not read this."""
 
 import importlib.util
-import os
+import runpy
 import shutil
-import subprocess
-import sys
 import tempfile
 from distutils.command.install_data import install_data  # setuptools provides it
 from pathlib import Path
@@ -14,39 +12,21 @@ from setuptools import Distribution, setup
 SOURCE = Path(__file__).parent.resolve()
 
 
-def build_with_cmake(ros_prefix: Path, staging: Path, build: Path) -> None:
-    environment = os.environ | {
-        "AMENT_PREFIX_PATH": str(ros_prefix),
-        "PATH": os.pathsep.join([str(ros_prefix / "bin"), os.environ["PATH"]]),
-    }
-    options = {
-        "BUILD_TESTING": "OFF",
-        "CMAKE_BUILD_TYPE": "Release",
-        "CMAKE_INSTALL_PREFIX": staging,
-        "CMAKE_PREFIX_PATH": ros_prefix,
-        "Python3_EXECUTABLE": sys.executable,
-    }
-    for arguments in (
-        ["-S", SOURCE, "-B", build, *(f"-D{name}={value}" for name, value in options.items())],
-        ["--build", build, "--target", "install", "--parallel", str(os.cpu_count())],
-    ):
-        subprocess.run(["cmake", *arguments], env=environment, check=True)
-
-
 class InstallPrefix(install_data):
     """Adds the generated messages, their libraries and the share folder."""
 
     def run(self) -> None:
         prefix = Path(self.install_dir)
-        ament = importlib.util.find_spec("ament_package")
-        if ament is None:  # no ROS wheels for this platform: the ROS-free parts alone
+        if (
+            importlib.util.find_spec("ament_package") is None
+        ):  # no ROS wheels for this platform: the ROS-free parts alone
             for folder in ("config", "launch", "models"):
                 shutil.copytree(SOURCE / folder, prefix / "share/airvla_ros" / folder)
             shutil.copy(SOURCE / "package.xml", prefix / "share/airvla_ros")
             return
         with tempfile.TemporaryDirectory() as scratch:
-            staging = Path(scratch, "install")
-            build_with_cmake(Path(ament.origin).parents[4], staging, Path(scratch, "build"))
+            staging = Path(scratch)
+            runpy.run_path(str(SOURCE / "cmake/ros_wheels.py"))["build"](SOURCE, staging, CMAKE_BUILD_TYPE="Release")
             (package,) = staging.glob("lib/python*/site-packages/airvla_ros")
             generated = [*package.glob("msg/*.py"), *package.glob("action/*.py"), *package.glob("*.so")]
             for path in (*generated, *staging.glob("lib/*.so"), *staging.glob("share/**/*")):

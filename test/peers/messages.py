@@ -4,17 +4,16 @@ import ctypes
 import fcntl
 import hashlib
 import os
+import runpy
 import shutil
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-import ament_package
-
 from airvla_ros.spec.files import atomic
 
 _SOURCES = Path(__file__).with_name("interfaces")
+_CMAKE = Path(__file__).parents[2] / "cmake"
 _MANIFEST = """<package format="3">
   <name>{name}</name><version>0.0.0</version><description>For tests</description><license>Apache-2.0</license>
   <maintainer email="maintainers@airvla.invalid">airvla_ros maintainers</maintainer>
@@ -23,28 +22,12 @@ _MANIFEST = """<package format="3">
 
 
 def _build(name, prefix):
-    ros = Path(ament_package.__file__).parents[4]
-    environment = os.environ | {"PATH": f"{ros / 'bin'}:{os.environ['PATH']}"}
-    environment.setdefault("AMENT_PREFIX_PATH", str(ros))
+    build = runpy.run_path(str(_CMAKE / "ros_wheels.py"))["build"]
     with tempfile.TemporaryDirectory() as scratch:
-        source, build = Path(scratch, name), Path(scratch, "build")
-        shutil.copytree(_SOURCES / name, source)
+        source = shutil.copytree(_SOURCES / name, Path(scratch, name))
         shutil.copy(_SOURCES / "CMakeLists.txt", source)
         (source / "package.xml").write_text(_MANIFEST.format(name=name))
-        options = {
-            "PACKAGE": name,
-            "WHEELS_CMAKE": _SOURCES.parents[2] / "cmake/ros_wheels.cmake",
-            "BUILD_TESTING": "OFF",
-            "CMAKE_INSTALL_PREFIX": prefix,
-            "CMAKE_PREFIX_PATH": ros,
-            "Python3_EXECUTABLE": sys.executable,
-        }
-        for arguments in (
-            ["-S", source, "-B", build, *(f"-D{key}={value}" for key, value in options.items())],
-            ["--build", build, "--target", "install", "--parallel", str(os.cpu_count())],
-        ):
-            done = subprocess.run(["cmake", *arguments], env=environment, capture_output=True, text=True)
-            assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-4000:]
+        build(source, prefix, PACKAGE=name, WHEELS_CMAKE=_CMAKE / "ros_wheels.cmake")
 
 
 def _built():
