@@ -8,7 +8,7 @@ from airvla_ros.model.siglip import to_planes
 from airvla_ros.model.stem import KEYPOINT_SIZE, HeatMaps, Summary
 from airvla_ros.spec.network import SceneStemSize
 
-_STRIDE = 8
+STRIDE = 8
 _WORD_WIDTH = 64
 _STEPS = 2  # in an instruction
 _DECISIVENESS = 4  # a blend of two things would be a place where neither is
@@ -24,13 +24,15 @@ class Detector(HeatMaps):
     """A heat map for each thing in each view, and a map of which shape lies where."""
 
     def __init__(self, size: SceneStemSize, image_size: int) -> None:
-        super().__init__(size.views, size.things, image_size // _STRIDE)
+        super().__init__(size.views, size.things, image_size // STRIDE)
         self.things, channels = size.things, size.channels
         self.near = nn.Sequential(
             nn.Conv2d(3, 24, 4, 4), nn.ReLU(True), nn.Conv2d(24, channels, 4, 2, 1), nn.ReLU(True)
         )
         self.wide = nn.Sequential(nn.Conv2d(channels, channels, 3, 1, 2, dilation=2), nn.ReLU(True))
         self.mix = nn.Sequential(nn.Conv2d(channels, 2 * channels, 1), nn.ReLU(True))
+        for layer in (self.near[0], self.near[2], self.mix[0]):  # the default is too small for things of a few pixels
+            nn.init.kaiming_normal_(layer.get_parameter("weight"))
         self.maps = nn.Parameter(0.05 * torch.randn(size.views, size.things + size.shapes, 2 * channels))
         self.background = nn.Parameter(torch.zeros(size.views, size.things + size.shapes, 1))
 

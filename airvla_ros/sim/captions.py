@@ -1,5 +1,6 @@
 """Instructions with their steps, free of any scene, from which nano learns to read."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -42,6 +43,15 @@ def _garbled(rng: Generator, task: str, use: str) -> str:
     return " ".join(said)
 
 
+def _loosely(rng: Generator, thing: str, container: str) -> str:
+    """Placing, as people type it in a hurry."""
+    verb = pick(
+        rng, ("", "", "put", "place", "move", "bring", "take", "drop", "set", "fetch", "grab", "pick up", "fly")
+    )
+    where = f"{pick(rng, ('on', 'in', 'to', 'onto', 'into', 'down on', 'and put it in', ''))} the {container}"
+    return " ".join(pick(rng, (f"{verb} {thing} {where}",) * 4 + (f"{where} {verb} {thing}",)).split())
+
+
 def _unflyable(rng: Generator, thing: str, other: str) -> str:
     """Known words that ask for nothing that the aircraft has learnt."""
     verb, container = pick(rng, ("put", "move", "pick up", "grab", "take", "drop")), pick(rng, CONTAINERS)
@@ -78,6 +88,8 @@ def _caption(rng: Generator) -> tuple[str, list[Step]]:
         if steps[0] == OPEN_DRAWER and rng.random() < 0.6:
             steps[1] = steps[1]._replace(skill="place", container="drawer")
         text = word(rng, steps, shapes)
+        if steps[1].container == "drawer" and rng.random() < 0.4:
+            text = re.sub(r" (in|inside) it$", r" \1", text)
         if kind == "three":  # more than a plan holds
             return pick(rng, JOINS).format(text, word(rng, [step(CONTAINERS)], shapes)), [WAIT]
         return text, steps
@@ -97,6 +109,8 @@ def _caption(rng: Generator) -> tuple[str, list[Step]]:
             else step(CONTAINERS)
         )
         text = word(rng, [lone], shapes)
+        if lone.skill == "place" and lone.target not in POSITIONS and rng.random() < 0.3:
+            text = _loosely(rng, phrase(rng, lone.target, shapes.get(lone.target)), pick(rng, NOUNS[lone.container]))
     return text, [OPEN_DRAWER, lone] if lone.container == "drawer" else [lone]  # nothing goes into a shut drawer
 
 
@@ -104,4 +118,6 @@ def captions(count: int) -> Iterator[tuple[str, list[Step]]]:
     rng = np.random.default_rng(0)
     for _ in range(count):
         text, steps = _caption(rng)
+        if rng.random() < 0.1:
+            text = re.sub(r"\bthe ", "", text)
         yield pick(rng, _COURTESIES).format(text) if rng.random() < 0.2 else text, steps

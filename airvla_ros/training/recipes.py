@@ -58,7 +58,6 @@ def _for_scenes(data: Path, dataset: Dataset, instructions: Sequence[str]) -> Re
     annotations, captions = read_document(Annotations, data / ANNOTATIONS_FILE), read_captions(data)
     conventions, views = dataset.conventions, len(dataset.conventions.cameras)
     tokenizer = WordTokenizer.fit([*instructions, *(caption.text for caption in captions)])
-    counts = {name: len(getattr(annotations, name)) for name in ("things", "shapes", "skills", "descriptions")}
     stem = SceneStemSize(
         views=views,
         state_size=conventions.state_size,
@@ -66,7 +65,10 @@ def _for_scenes(data: Path, dataset: Dataset, instructions: Sequence[str]) -> Re
         landmarks=annotations.landmarks,
         mlp=768,
         tokens=4,
-        **counts,
+        things=len(annotations.things),
+        shapes=len(annotations.shapes),
+        skills=len(annotations.skills),
+        descriptions=len(annotations.descriptions),
     )
     network = nano(views, conventions.state_size, conventions.action_size, len(tokenizer))
 

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -11,45 +10,20 @@ from torch.nn.utils.rnn import pad_sequence
 
 from airvla_ros.data.annotations import UNLABELLED, Caption
 from airvla_ros.model.network import Network
-from airvla_ros.model.scene_stem import Detector, Reader, SceneStem
+from airvla_ros.model.scene_stem import Reader, SceneStem
 from airvla_ros.spec.network import SceneStemSize
 from airvla_ros.training.frames import Frames, model_images
+from airvla_ros.training.scene_detector import train_detector
 from airvla_ros.training.stages import Plan, Schedule, Stage, optimise
-from airvla_ros.training.warm_up import heat_map_loss
 
 SCHEDULES = {
-    "detector": Schedule(steps=12_000, batch=8, peak_rate=4e-3, warmup=100, final_rate=3e-5, save_every=500),
+    "detector": Schedule(steps=16_000, batch=2, peak_rate=3e-3, warmup=100, final_rate=2e-5, save_every=1000),
     "reader": Schedule(steps=3000, batch=64, peak_rate=5e-3, warmup=100, final_rate=3e-5, save_every=500),
     "chooser": Schedule(steps=6000, batch=128, peak_rate=3e-3, warmup=100, final_rate=2e-5, save_every=1000),
-    "summary": Schedule(steps=14_000, batch=256, peak_rate=1e-3, warmup=100, final_rate=1e-5, save_every=1000),
-    "stage1": Schedule(steps=8000, batch=48, peak_rate=1e-3, warmup=150, final_rate=1e-5, save_every=500),
+    "summary": Schedule(steps=12_000, batch=256, peak_rate=1e-3, warmup=100, final_rate=1e-5, save_every=1000),
+    "stage1": Schedule(steps=7000, batch=48, peak_rate=1e-3, warmup=150, final_rate=1e-5, save_every=500),
     "stage2": Schedule(steps=750, batch=48, peak_rate=1e-4, warmup=100, final_rate=1e-5),
 }
-_PIXEL_NOISE = 6.0  # grey levels, on one frame in eight
-
-
-def _labelled_images(frames: Frames, batch: int) -> tuple[Tensor, dict[str, Tensor]]:
-    """Two frames from each episode, half of it apart, since opening one costs more than reading a frame."""
-    episodes = []
-    for index in frames.episode[frames.training_rows[torch.randint(len(frames.training_rows), (batch // 2,))]].tolist():
-        half = (frames.dataset.lengths[index] + 1) // 2
-        episodes.append(frames.dataset.read(index, slice(int(torch.randint(half, ())), None, half)))
-    images = np.concatenate([model_images(episode, frames.manifest) for episode in episodes])
-    labels = {name: np.concatenate([episode.labels[name] for episode in episodes]) for name in ("things", "shapes")}
-    return torch.from_numpy(images).float(), {name: torch.from_numpy(rows) for name, rows in labels.items()}
-
-
-def _train_detector(detector: Detector, frames: Frames, stage: Stage) -> None:
-    def loss(batch: int) -> Tensor:
-        images, labels = _labelled_images(frames, batch)
-        images[::8] += _PIXEL_NOISE * torch.rand(()) * torch.randn(images.shape[2:])
-        places, shapes = detector.logits(images)
-        shown = labels["things"][..., 2].isfinite() & (labels["shapes"][:, None] != UNLABELLED)
-        wanted = labels["shapes"][:, None].expand_as(shown).long()
-        confusion = functional.cross_entropy(shapes[shown], wanted[shown], reduction="sum") / shown.numel()
-        return 3 * (heat_map_loss(detector, places, labels["things"]) + confusion)
-
-    optimise(detector, loss, *stage)
 
 
 def _train_reader(reader: Reader, frames: Frames, captions: Sequence[Caption], stage: Stage) -> None:
@@ -103,13 +77,13 @@ def learn_scenes(captions: Sequence[Caption], network: Network, frames: Frames, 
 
     def detect(episode: int) -> Tensor:
         images = torch.from_numpy(model_images(frames.dataset.read(episode), frames.manifest))
-        return torch.cat([stem.detector(batch) for batch in images.split(4)]).half()
+        return torch.cat([stem.detector(batch) for batch in images.split(8)]).half()
 
     def focus(episode: int) -> Tensor:
         steps = torch.from_numpy(frames.dataset.read(episode, images=False).labels["step"])
         return _focus(stem, size, detections[frames.rows_of(episode)].float(), steps)
 
-    _train_detector(stem.detector, frames, plan["detector"])
+    train_detector(stem.detector, size.things - size.landmarks, frames, plan["detector"])
     detections = frames.cached(plan.folder / "detections.safetensors", detect)
     _train_reader(stem.reader, frames, captions, plan["reader"])
     _train_chooser(stem, size, frames, detections, plan)

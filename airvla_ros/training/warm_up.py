@@ -19,16 +19,16 @@ SCHEDULES = {
 _LOCATOR_FRAMES = 24_000  # about 2 GB; neighbouring frames teach it little more
 
 
-def heat_map_loss(locator: HeatMaps, logits: Tensor, labels: Tensor) -> Tensor:
+def heat_map_loss(grid: HeatMaps, absent: Tensor, logits: Tensor, labels: Tensor) -> Tensor:
     """Match a Gaussian as wide as the thing looks, or `absent`, and put the mean on its centre."""
     visible = labels[..., 2:].isfinite()
     centre, radius = labels.nan_to_num().split([2, 1], -1)
-    cell = 2 / len(locator.cells) ** 0.5
+    cell = 2 / len(grid.cells) ** 0.5
     spread = (0.45 * radius).clamp(min=0.5 * cell)
-    blob = (-torch.cdist(centre, locator.cells).square() / (2 * spread.square())).softmax(-1)
+    blob = (-torch.cdist(centre, grid.cells).square() / (2 * spread.square())).softmax(-1)
     wanted = torch.cat([blob * visible, ~visible], -1)
-    predicted = torch.cat([logits, locator.absent.expand(len(logits), -1, -1, -1)], -1).log_softmax(-1)
-    miss = (logits.softmax(-1) @ locator.cells - centre).abs() * visible
+    predicted = torch.cat([logits, absent.expand(len(logits), -1, -1, -1)], -1).log_softmax(-1)
+    miss = (logits.softmax(-1) @ grid.cells - centre).abs() * visible
     return functional.kl_div(predicted, wanted, reduction="none").sum(-1).mean() + 10 * miss.mean()
 
 
@@ -47,7 +47,9 @@ def _train_locator(locator: Locator, frames: Frames, stage: Stage) -> None:
     def loss(batch: int) -> Tensor:
         images, labels, sources = samples()
         chosen = torch.randint(len(images), (batch,))
-        return heat_map_loss(locator, locator.logits(images[chosen], *frames.prompts(sources[chosen])), labels[chosen])
+        return heat_map_loss(
+            locator, locator.absent, locator.logits(images[chosen], *frames.prompts(sources[chosen])), labels[chosen]
+        )
 
     optimise(locator, loss, *stage)
 
