@@ -26,10 +26,10 @@ _EXTRAS = {
     "onnxruntime": "cpu",
     "pyarrow": "data",
     "rclpy": "ros",
-    "tokenizers": "text",
+    **dict.fromkeys(("huggingface_hub", "tokenizers"), "text"),
     "triton": "cuda",
     **dict.fromkeys(("av", "h5py", "matplotlib", "mujoco", "scipy", "sklearn"), "sim"),
-    **dict.fromkeys(("accelerate", "huggingface_hub", "onnx", "onnx_ir", "onnxscript", "torch"), "train"),
+    **dict.fromkeys(("accelerate", "onnx", "onnx_ir", "onnxscript", "tensorboard", "torch"), "train"),
 }
 
 

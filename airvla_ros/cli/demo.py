@@ -18,7 +18,7 @@ def command(
         instruction: Such as "put the red cube on the plate". The scene's own by default.
         task: One of the twelve that docs/simulator.md lists, such as open_and_stow.
         seed: The scene.
-        out: A new folder for the results; by default one under `runs/`.
+        out: A new folder for the results; by default one under runs/.
     """
     from airvla_ros.evaluation.demo import demo
 

@@ -31,7 +31,7 @@ _TRIES = 200  # for one thing, before the layout starts over
 
 
 def pick(rng: Generator, options: Sequence[Option]) -> Option:
-    return options[rng.integers(len(options))]
+    return options[int(rng.integers(len(options)))]
 
 
 def paint(rng: Generator, objects: Sequence[str]) -> dict[str, Colour]:

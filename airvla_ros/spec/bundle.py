@@ -20,6 +20,7 @@ MANIFEST_FILE = "airvla.json"
 WEIGHTS_FILE = "model.safetensors"
 REFERENCE_FILE = "reference.safetensors"
 VOCABULARY_FILE = "vocabulary.txt"
+MEANINGS_FILE = "meanings.json"
 TOKENIZER_FILE = "tokenizer.model"
 _REMEMBERED_BYTES = 256 << 20
 _SETTLED_SECONDS = 2  # within a tick of the file system's clock, a second write would leave the same times

@@ -50,11 +50,11 @@ def _cut_crops(frames: Frames, small: int, seed: int) -> list[_Crops]:
             index, slice(int(rng.integers(min(stride, frames.dataset.lengths[index]))), None, stride)
         )
         images = model_images(episode, frames.manifest)
-        things = (episode.labels["things"][:, :, :small] + np.float32([1, 1, 0])) * side / 2  # in pixels
+        things = (episode.labels["things"][:, :, :small] + np.array([1, 1, 0], np.float32)) * side / 2  # in pixels
         for frame, view, thing in np.argwhere(np.isfinite(things[..., 2])):
             left, top = corner = np.clip(things[frame, view, thing, :2].astype(int) - wide // 2, 0, side - wide)
             pixels = images[frame, view, top : top + wide, left : left + wide].copy()
-            within = things[frame, view] - np.float32([*corner, 0])
+            within = things[frame, view] - np.array([*corner, 0], np.float32)
             found[view].append((pixels, within, episode.labels["shapes"][frame, :small], thing))
     return [_Crops(*map(list, zip(*crops, strict=True))) for crops in found]
 
