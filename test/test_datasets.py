@@ -124,14 +124,18 @@ def test_beyond_that_they_lie_further_out():
 
 
 def test_memory_is_flat_at_ten_times_the_data(tmp_path):
+    def peak():
+        tracemalloc.start()
+        normalisations(open_dataset(tmp_path))
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most
+
     first, peaks = _collected(tmp_path, 1, frames=2000) / "episode_000000.hdf5", []
     for numbers in (range(1, 40), range(40, 400)):
         for number in numbers:
             (tmp_path / f"episode_{number:06d}.hdf5").hardlink_to(first)
-        tracemalloc.start()
-        normalisations(open_dataset(tmp_path))
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
+        peaks.append(min(peak(), peak()))  # one may catch Python growing its table of interned names
     assert peaks[1] < 1.1 * peaks[0]
 
 

@@ -13,9 +13,9 @@ from std_msgs.msg import String
 from std_srvs.srv import SetBool
 
 from airvla_ros.control.flood import MESSAGE_RATE_LIMIT, STATE_RATE_LIMIT, WINDOW, FloodGuard
-from airvla_ros.nodes import topics
 from airvla_ros.nodes.camera import CameraNode
 from airvla_ros.nodes.simulator import PERIOD
+from airvla_ros.spec import topics
 
 
 @pytest.fixture

@@ -1,4 +1,3 @@
-import dataclasses
 import json
 import shutil
 import subprocess
@@ -238,8 +237,7 @@ def test_the_reference_can_come_from_the_users_recordings(openpi, tmp_path):
     data = tmp_path / "data"
     write_document(DatasetDescription(conventions=CONVENTIONS), data / DESCRIPTION_FILE)
     images = dict.fromkeys(CONVENTIONS.cameras, np.full((6, 16, 16, 3), 77, np.uint8))
-    unused = {field.name: np.zeros((6, 12)) for field in dataclasses.fields(Episode)}
-    episode = Episode(**unused | {"instruction": INSTRUCTION, "images": images, "state": np.zeros((6, 8))})
+    episode = Episode(INSTRUCTION, images, np.zeros((6, 8)), np.zeros((6, 12)))
     write_episode(episode, 10, data / "episode_0.hdf5")
     with pytest.raises(InputError, match="no camera 'base_0_rgb'"):
         imported(openpi, tmp_path, observations=data)

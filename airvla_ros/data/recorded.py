@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 from airvla_ros.data.messages import image_type
 from airvla_ros.data.recording import Recording
+from airvla_ros.spec import topics
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.robot import RobotConfig
 
-INSTRUCTION_TOPIC = "airvla/instruction"
-OBSERVATION_TOPIC = "airvla/observation"
 JOINT_STATE = "sensor_msgs/msg/JointState"
 ODOMETRY = "nav_msgs/msg/Odometry"
 STRING = "std_msgs/msg/String"
@@ -29,8 +28,8 @@ class RecordedInputs:
         self.cameras = {name: resolved(view.topic, namespace) for name, view in views.items()}
         self.joints = resolved(config.joint_states.topic, namespace)
         self.odometry = config.flight.odometry and resolved(config.flight.odometry, namespace)
-        self.instruction = resolved(INSTRUCTION_TOPIC, namespace)
-        self.observations = resolved(OBSERVATION_TOPIC, namespace)
+        self.instruction = resolved(topics.INSTRUCTION, namespace)
+        self.observations = resolved(topics.OBSERVATION, namespace)
         # The black box keeps observations in place of the sensors' topics.
         unreadable = config.flight.has_odometry and not self.odometry
         sensed = any(map(bag.has, [self.joints, *self.cameras.values()]))

@@ -9,6 +9,7 @@ from airvla_ros.model.stem import KEYPOINT_SIZE, HeatMaps, Summary
 from airvla_ros.spec.network import SceneStemSize
 
 STRIDE = 8
+_GLIMPSE = 20  # pixels a side
 _WORD_WIDTH = 64
 _STEPS = 2  # in an instruction
 _DECISIVENESS = 4  # a blend of two things would be a place where neither is
@@ -21,11 +22,11 @@ def _perceptron(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
 
 
 class Detector(HeatMaps):
-    """A heat map for each thing in each view, and a map of which shape lies where."""
+    """A heat map for each thing in each view: where it is, should it be in the scene."""
 
     def __init__(self, size: SceneStemSize, image_size: int) -> None:
         super().__init__(size.views, size.things, image_size // STRIDE)
-        self.things, channels = size.things, size.channels
+        channels = size.channels
         self.near = nn.Sequential(
             nn.Conv2d(3, 24, 4, 4), nn.ReLU(True), nn.Conv2d(24, channels, 4, 2, 1), nn.ReLU(True)
         )
@@ -33,22 +34,52 @@ class Detector(HeatMaps):
         self.mix = nn.Sequential(nn.Conv2d(channels, 2 * channels, 1), nn.ReLU(True))
         for layer in (self.near[0], self.near[2], self.mix[0]):  # the default is too small for things of a few pixels
             nn.init.kaiming_normal_(layer.get_parameter("weight"))
-        self.maps = nn.Parameter(0.05 * torch.randn(size.views, size.things + size.shapes, 2 * channels))
-        self.background = nn.Parameter(torch.zeros(size.views, size.things + size.shapes, 1))
+        self.maps = nn.Parameter(0.05 * torch.randn(size.views, size.things, 2 * channels))
+        self.background = nn.Parameter(torch.zeros(size.views, size.things, 1))
 
-    def logits(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """[batch, views, things, cells], and the shapes' under each heat map: [batch, views, things, shapes]."""
-        near = self.near(to_planes(images))
-        features = self.mix(near + self.wide(near)).flatten(2).unflatten(0, images.shape[:2])
-        maps = self.maps @ features + self.background
-        places, shapes = maps[:, :, : self.things], maps[:, :, self.things :]
-        return places, places.detach().softmax(-1) @ shapes.mT
+    def logits(self, planes: Tensor) -> Tensor:
+        """From [batch * views, 3, height, width] to [batch, views, things, cells]."""
+        near = self.near(planes)
+        features = self.mix(near + self.wide(near)).flatten(2).unflatten(0, (-1, len(self.maps)))
+        return self.maps @ features + self.background
 
-    def forward(self, images: Tensor) -> Tensor:
-        """[batch, views, things, keypoint and shapes], fading to zero out of view."""
-        places, shapes = self.logits(images)
-        keypoints = self.keypoints(places)
-        return torch.cat([keypoints, keypoints[..., -1:] * shapes.softmax(-1)], -1)
+
+class Inspector(nn.Module):
+    """Takes a close look at each find. Centred and scaled, four pixels are enough to tell a cube from a can."""
+
+    offsets: Tensor
+
+    def __init__(self, size: SceneStemSize) -> None:
+        super().__init__()
+        self.sizes = [size.shapes, size.things - size.landmarks]
+        self.layers = nn.Sequential(
+            *(nn.Conv2d(4, 16, 4, 2), nn.ReLU(True), nn.Conv2d(16, 32, 3, 2), nn.ReLU(True), nn.Flatten()),
+            *(nn.Linear(32 * 4 * 4, 96), nn.ReLU(True), nn.Linear(96, sum(self.sizes))),
+        )
+        steps = (torch.arange(_GLIMPSE, device="cpu") - (_GLIMPSE - 1) / 2) * 5 / _GLIMPSE  # in standard deviations
+        self.register_buffer("offsets", torch.cartesian_prod(steps, steps).flip(-1), persistent=False)
+
+    def glimpses(self, planes: Tensor, keypoints: Tensor) -> Tensor:
+        """[batch, views, things, 3, side, side]."""
+        centre, size = (keypoints[..., :3] / keypoints[..., 3:].clamp(min=1e-4)).flatten(0, 1).split([2, 1], -1)
+        spread = ((size - 2).exp() * 0.5**0.5).clamp(0.03, 0.2)
+        grid = centre[:, :, None] + spread[..., None] * self.offsets
+        pixels = functional.grid_sample(planes, grid, align_corners=False)
+        return pixels.transpose(1, 2).reshape(*keypoints.shape[:3], 3, _GLIMPSE, _GLIMPSE)
+
+    def logits(self, glimpses: Tensor) -> tuple[Tensor, ...]:
+        """For each of [count, 3, side, side]: its shape, and whether it is each thing."""
+        chroma = glimpses.amax(1, keepdim=True) - glimpses.amin(1, keepdim=True)  # an outline, whatever the hue
+        return tuple(self.layers(2 * torch.cat([glimpses, 2 * chroma - 1], 1)).split(self.sizes, -1))
+
+    def forward(self, planes: Tensor, keypoints: Tensor) -> Tensor:
+        """[batch, views, things, shapes and whether it is what it was taken for], fading to zero out of view."""
+        shapes, things = (
+            part.unflatten(0, keypoints.shape[:3])
+            for part in self.logits(self.glimpses(planes, keypoints).flatten(0, 2))
+        )
+        genuine = (things * torch.eye(self.sizes[1], device=things.device)).sum(-1, keepdim=True).sigmoid()
+        return keypoints[..., -1:] * genuine * torch.cat([shapes.softmax(-1), torch.ones_like(genuine)], -1)
 
 
 class Reader(nn.Module):
@@ -86,7 +117,7 @@ class Chooser(nn.Module):
     def __init__(self, size: SceneStemSize) -> None:
         super().__init__()
         self.landmarks, candidates = size.landmarks, size.things - size.landmarks
-        seen = size.views * (KEYPOINT_SIZE + size.shapes + 3 * size.landmarks)
+        seen = size.views * (KEYPOINT_SIZE + size.shapes + 1 + 3 * size.landmarks)
         self.by_looks = _perceptron(seen + size.state_size, 96, size.descriptions + 1)
         self.by_name = nn.Parameter(torch.zeros(candidates, size.descriptions))
         self.nothing = nn.Parameter(torch.zeros(size.descriptions, 1))
@@ -106,10 +137,18 @@ class SceneStem(nn.Module):
     def __init__(self, size: SceneStemSize, image_size: int, vocabulary: int, token_width: int) -> None:
         super().__init__()
         self.landmarks = size.landmarks
-        self.detector, self.reader, self.chooser = Detector(size, image_size), Reader(size, vocabulary), Chooser(size)
+        self.detector, self.inspector = Detector(size, image_size), Inspector(size)
+        self.reader, self.chooser = Reader(size, vocabulary), Chooser(size)
         inputs = size.views * 3 * KEYPOINT_SIZE + size.skills + size.landmarks + size.state_size
         self.progress = _perceptron(inputs, 192, 1)
         self.summary = Summary(inputs, size.mlp, size.tokens, token_width)
+
+    def detect(self, images: Tensor) -> Tensor:
+        """[batch, views, things, the keypoint and what a close look tells]. Landmarks need no close look."""
+        planes = to_planes(images)
+        keypoints = self.detector.keypoints(self.detector.logits(planes))
+        looks = self.inspector(planes, keypoints[:, :, : -self.landmarks])
+        return torch.cat([keypoints, functional.pad(looks, (0, 0, 0, self.landmarks))], -1)
 
     def focus(self, detections: Tensor, skill: Tensor, target: Tensor, destination: Tensor) -> Tensor:
         """All that one step needs of the scene. The last three are weights [batch, choices]."""
@@ -123,7 +162,7 @@ class SceneStem(nn.Module):
         return self.progress(torch.cat([4 * focus, state], -1))
 
     def forward(self, images: Tensor, tokens: Tensor, state: Tensor, valid: Tensor | None) -> Tensor:
-        detections = self.detector(images)
+        detections = self.detect(images)
         plan = self.reader(tokens, tokens >= 0 if valid is None else valid)
         skills, descriptions, destinations = ((_DECISIVENESS * logits).softmax(-1) for logits in plan)
         fits = (_DECISIVENESS * self.chooser(detections, state)).softmax(-1)[..., :-1]

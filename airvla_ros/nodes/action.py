@@ -11,11 +11,12 @@ import numpy as np
 import airvla_ros.msg as msg
 from airvla_ros.data.messages import observation_from
 from airvla_ros.engines.remote_or_local import load_policy
-from airvla_ros.nodes import inputs, topics
+from airvla_ros.nodes import inputs
 from airvla_ros.nodes.diagnostics import publish_diagnostics
 from airvla_ros.nodes.display import Display
 from airvla_ros.nodes.messages import chunk_message
 from airvla_ros.nodes.shell import HEARTBEAT_PERIOD, NEWEST, RELIABLE, Shell, run
+from airvla_ros.spec import topics
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.signals import ActionChunk
 

@@ -17,9 +17,9 @@ from rclpy.serialization import deserialize_message
 import airvla_ros.msg as msg
 from airvla_ros.control.watch import Instant, Watch
 from airvla_ros.data.bags import bag_writer
-from airvla_ros.nodes import topics
 from airvla_ros.nodes.messages import type_name
 from airvla_ros.nodes.shell import SENSOR, Shell, run
+from airvla_ros.spec import topics
 
 _SECONDS = 30
 _SECONDS_AFTER = 1.0  # so that the bag shows the braking too

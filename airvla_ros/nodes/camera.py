@@ -2,12 +2,13 @@
 
 import airvla_ros.msg as msg
 from airvla_ros.engines.remote_or_local import load_interface
-from airvla_ros.nodes import inputs, topics
+from airvla_ros.nodes import inputs
 from airvla_ros.nodes.adapters import flight_adapter
 from airvla_ros.nodes.diagnostics import publish_diagnostics
 from airvla_ros.nodes.messages import observation_message
 from airvla_ros.nodes.sensors import Sensors
 from airvla_ros.nodes.shell import HEARTBEAT_PERIOD, NEWEST, RELIABLE, Shell, run
+from airvla_ros.spec import topics
 from airvla_ros.spec.signals import Observation
 
 

@@ -9,9 +9,9 @@ from rclpy.duration import Infinite
 from rclpy.qos import QoSCompatibility, qos_check_compatible
 
 from airvla_ros.control.watch import Watch, problems_of
-from airvla_ros.nodes import topics
 from airvla_ros.nodes.messages import header, type_name
 from airvla_ros.nodes.shell import RELIABLE, Shell
+from airvla_ros.spec import topics
 
 
 def connection_problems(node: Any) -> list[str]:

@@ -7,9 +7,9 @@ from geometry_msgs.msg import PoseStamped
 from nav_msgs.msg import Path
 from std_msgs.msg import Float64MultiArray
 
-from airvla_ros.nodes import topics
 from airvla_ros.nodes.messages import floats, header
 from airvla_ros.nodes.shell import NEWEST, Shell
+from airvla_ros.spec import topics
 from airvla_ros.spec.signals import ActionChunk, Odometry
 from airvla_ros.transforms.frames import rotate_about_z
 

@@ -11,8 +11,9 @@ from std_msgs.msg import String
 from airvla_ros.action import Execute
 from airvla_ros.control.supervisor import State, Supervisor
 from airvla_ros.control.watch import Instant
-from airvla_ros.nodes import inputs, topics
+from airvla_ros.nodes import inputs
 from airvla_ros.nodes.shell import RELIABLE, Shell
+from airvla_ros.spec import topics
 from airvla_ros.spec.errors import InputError
 from airvla_ros.transforms.prompt import clean_instruction
 

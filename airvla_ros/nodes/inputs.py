@@ -9,9 +9,9 @@ from std_msgs.msg import String
 from airvla_ros.control.flood import STATE_RATE_LIMIT
 from airvla_ros.control.matching import Proprioception
 from airvla_ros.data.messages import seconds
-from airvla_ros.nodes import topics
 from airvla_ros.nodes.intake import Inlet
 from airvla_ros.nodes.shell import RELIABLE, SENSOR, Shell
+from airvla_ros.spec import topics
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.robot import RobotConfig
 from airvla_ros.transforms.prompt import clean_instruction

@@ -18,6 +18,7 @@ _MEANINGS = {
     "use_sim_time": "Follow /clock",
     "provider": "cpu, cuda, tensorrt, or auto for the fastest that passes the reference check",
     "dry_run": "Do everything but command the controllers",
+    "task": "The simulator's task",
     "seed": "The simulator's scene",
     "instruction": "What to fly; the scene's or the bag's own when empty",
     "bag": "A rosbag2 folder, or one of its files",

@@ -20,9 +20,10 @@ from airvla_ros.data.recorded import RecordedInputs
 from airvla_ros.data.recording import open_recording
 from airvla_ros.data.storage.part import Record
 from airvla_ros.engines.remote_or_local import load_interface
-from airvla_ros.nodes import inputs, topics
+from airvla_ros.nodes import inputs
 from airvla_ros.nodes.messages import stamp_of, type_name
 from airvla_ros.nodes.shell import NEWEST, RELIABLE, Shell, run
+from airvla_ros.spec import topics
 from airvla_ros.spec.errors import InputError
 
 _PERIOD = 0.005

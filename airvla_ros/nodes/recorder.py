@@ -15,10 +15,11 @@ from trajectory_msgs.msg import JointTrajectory
 
 import airvla_ros.msg as msg
 from airvla_ros.data.bags import bag_writer
-from airvla_ros.nodes import inputs, topics
+from airvla_ros.nodes import inputs
 from airvla_ros.nodes.messages import type_name
 from airvla_ros.nodes.shell import Shell, run
 from airvla_ros.sim.scene import CONVENTIONS
+from airvla_ros.spec import topics
 from airvla_ros.spec.robot import RobotConfig
 
 

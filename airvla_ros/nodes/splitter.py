@@ -10,12 +10,13 @@ import airvla_ros.msg as msg
 from airvla_ros.control.supervisor import State, Supervisor
 from airvla_ros.control.watch import Instant
 from airvla_ros.data.messages import chunk_from
-from airvla_ros.nodes import inputs, topics
+from airvla_ros.nodes import inputs
 from airvla_ros.nodes.adapters import Controllers, flight_adapter
 from airvla_ros.nodes.diagnostics import publish_diagnostics
 from airvla_ros.nodes.execute import ExecuteServer
 from airvla_ros.nodes.messages import floats, header, stamp_of
 from airvla_ros.nodes.shell import NEWEST, RELIABLE, Shell, run
+from airvla_ros.spec import topics
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.signals import Command
 

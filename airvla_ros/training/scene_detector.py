@@ -1,14 +1,15 @@
-"""Teach the scene stem's detector. Objects fill a hundredth of a view, so it mostly sees crops around them."""
+"""Teach the scene stem to see. Objects fill a hundredth of a view, so it learns mostly from crops around them."""
 
 import functools
+from collections.abc import Iterator
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from airvla_ros.data.annotations import UNLABELLED
-from airvla_ros.model.scene_stem import STRIDE, Detector
+from airvla_ros.model.scene_stem import STRIDE, Detector, SceneStem
+from airvla_ros.model.siglip import to_planes
 from airvla_ros.model.stem import HeatMaps
 from airvla_ros.spec.progress import progress
 from airvla_ros.training.frames import Frames, model_images
@@ -17,80 +18,122 @@ from airvla_ros.training.warm_up import heat_map_loss
 
 _CROP, _JITTER = 40, STRIDE  # pixels
 _CROPS_A_FRAME = 24  # in each view, for each whole frame of a batch
-_CROPPED_FRAMES = 16_000  # about 800 MB, however large the dataset
+_SAMPLED_FRAMES = 12_000  # about 1 GB of crops, however large the dataset
 _PIXEL_NOISE = 6.0  # grey levels at most, on a quarter of the images
+_MISTAKING_AN_ABSENT_THING = 0.05  # costs little: an apple may pass for a red ball until the inspector has looked
+_LEAST_PRESENCE = 0.1  # of a find that is worth inspecting
+_NEAR = 0.05  # of half the image, beyond a thing's radius
 
 
-class _Crops:
-    """Those of one view, each centred on a small thing."""
+def _read(frames: Frames, episode: int, stride: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Images, and the labels `things` and `shapes`."""
+    first = int(torch.randint(min(stride, frames.dataset.lengths[episode]), ()))
+    rows = frames.dataset.read(episode, slice(first, None, stride))
+    things, shapes = (torch.from_numpy(rows.labels[name]) for name in ("things", "shapes"))
+    return torch.from_numpy(model_images(rows, frames.manifest)), things, shapes
 
-    def __init__(
-        self, pixels: list[np.ndarray], things: list[np.ndarray], shapes: list[np.ndarray], subjects: list[int]
-    ):
-        self._pixels, self._things, self._shapes = (
-            torch.from_numpy(np.array(part)) for part in (pixels, things, shapes)
-        )
-        # Rare things come up more often than they were met.
-        self._odds = torch.from_numpy(np.cumsum(np.bincount(subjects)[subjects] ** -0.7))
 
-    def draw(self, count: int) -> tuple[Tensor, Tensor, Tensor]:
+def _sample(frames: Frames, label: str) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    for episode in progress(frames.training_episodes.tolist(), label, len(frames.training_episodes)):
+        yield _read(frames, episode, len(frames) // _SAMPLED_FRAMES + 1)
+
+
+def _weights(things: Tensor, small: int) -> Tensor:
+    """[frames, things]."""
+    counts = things[..., 2].isfinite().any(1) | (torch.arange(things.shape[2]) >= small)
+    return torch.where(counts, 1.0, _MISTAKING_AN_ABSENT_THING)
+
+
+def _noisy(images: Tensor) -> Tensor:
+    images = images.float()
+    images[::4] += _PIXEL_NOISE * torch.rand(()) * torch.randn(images.shape[-3:])
+    return images
+
+
+class _Examples:
+    """Columns of equal length. The rows of rare `subjects` are drawn more often than they were met."""
+
+    def __init__(self, parts: list[tuple[Tensor, ...]]) -> None:
+        subjects, *self._columns = (torch.cat(column) for column in zip(*parts, strict=True))
+        self._odds = (subjects.bincount()[subjects].double() ** -0.7).cumsum(0)
+
+    def draw(self, count: int) -> list[Tensor]:
         chosen = torch.searchsorted(self._odds, torch.rand(count, dtype=torch.float64) * self._odds[-1])
-        left, top = torch.randint(_JITTER, (2,)).tolist()
-        things = (self._things[chosen] - torch.tensor([left, top, 0])) * 2 / _CROP - torch.tensor([1, 1, 0])
-        things[things[..., :2].abs().amax(-1) > 1] = torch.nan
-        return self._pixels[chosen, top : top + _CROP, left : left + _CROP], things, self._shapes[chosen]
+        return [column[chosen] for column in self._columns]
 
 
-def _cut_crops(frames: Frames, small: int, seed: int) -> list[_Crops]:
+def _crops(frames: Frames, small: int, seed: int) -> list[_Examples]:
+    """For each view: pixels around a small thing, where things lie in those pixels, and their weights."""
     side, wide = frames.manifest.network.image_size, _CROP + _JITTER
-    stride, rng = len(frames) // _CROPPED_FRAMES + 1, np.random.default_rng(seed)
-    found: list[list[tuple]] = [[] for _ in frames.manifest.cameras]
-    for index in progress(frames.training_episodes.tolist(), "crops", len(frames.training_episodes)):
-        episode = frames.dataset.read(
-            index, slice(int(rng.integers(min(stride, frames.dataset.lengths[index]))), None, stride)
-        )
-        images = model_images(episode, frames.manifest)
-        things = (episode.labels["things"][:, :, :small] + np.array([1, 1, 0], np.float32)) * side / 2  # in pixels
-        for frame, view, thing in np.argwhere(np.isfinite(things[..., 2])):
-            left, top = corner = np.clip(things[frame, view, thing, :2].astype(int) - wide // 2, 0, side - wide)
-            pixels = images[frame, view, top : top + wide, left : left + wide].copy()
-            within = things[frame, view] - np.array([*corner, 0], np.float32)
-            found[view].append((pixels, within, episode.labels["shapes"][frame, :small], thing))
-    return [_Crops(*map(list, zip(*crops, strict=True))) for crops in found]
-
-
-def _whole_frames(frames: Frames, count: int) -> tuple[Tensor, Tensor, Tensor]:
-    """From one episode, since opening it costs more than reading a frame."""
-    index = int(frames.training_episodes[torch.randint(len(frames.training_episodes), ())])
-    stride = -(-frames.dataset.lengths[index] // count)
-    episode = frames.dataset.read(index, slice(int(torch.randint(stride, ())), None, stride))
-    images, shapes = (
-        torch.from_numpy(model_images(episode, frames.manifest)),
-        torch.from_numpy(episode.labels["shapes"]),
-    )
-    return images, torch.from_numpy(episode.labels["things"]), shapes[:, None].expand(-1, images.shape[1], -1)
-
-
-def _loss(detector: Detector, grid: HeatMaps, images: Tensor, things: Tensor, shapes: Tensor) -> Tensor:
-    count = things.shape[2]
-    places, seen_shapes = (logits[:, :, :count] for logits in detector.logits(images))
-    shown = things[..., 2].isfinite() & (shapes != UNLABELLED)
-    confusion = functional.cross_entropy(seen_shapes[shown], shapes[shown].long(), reduction="sum") / shown.numel()
-    return count * (heat_map_loss(grid, detector.absent[:, :count], places, things) + 2 * confusion)
+    found: list[list[tuple[Tensor, ...]]] = [[] for _ in frames.manifest.cameras]
+    with torch.random.fork_rng(devices=[]):  # cut in the first step that runs, whichever that is
+        torch.manual_seed(seed)
+        for images, things, _ in _sample(frames, "crops"):
+            weights = _weights(things, small)[:, :small]
+            places = (things[:, :, :small] + torch.tensor([1, 1, 0])) * side / 2
+            windows = images.unfold(2, wide, 1).unfold(3, wide, 1).movedim(4, -1)
+            for view, parts in enumerate(found):
+                frame, thing = places[:, view, :, 2].isfinite().nonzero().T
+                corner = (places[frame, view, thing, :2].long() - wide // 2).clamp(0, side - wide)
+                within = places[frame, view] - functional.pad(corner, (0, 1))[:, None]
+                parts.append(
+                    (thing, windows[frame, view, corner[:, 1], corner[:, 0]].contiguous(), within, weights[frame])
+                )
+    return [_Examples(found.pop(0)) for _ in frames.manifest.cameras]
 
 
 def train_detector(detector: Detector, small: int, frames: Frames, stage: Stage) -> None:
     """The first `small` things are those that fit in a crop."""
-    crops = functools.cache(lambda: _cut_crops(frames, small, stage.seed))  # a finished stage never asks
+    crops = functools.cache(lambda: _crops(frames, small, stage.seed))  # a finished stage never asks
     crop_grid = HeatMaps(1, 1, _CROP // STRIDE)
+
+    def summed(grid: HeatMaps, images: Tensor, things: Tensor, weights: Tensor) -> Tensor:
+        count = things.shape[2]
+        logits = detector.logits(to_planes(images))[:, :, :count]
+        return count * heat_map_loss(grid, detector.absent[:, :count], logits, things, weights)
 
     def loss(batch: int) -> Tensor:
         views = [view.draw(batch * _CROPS_A_FRAME) for view in crops()]
-        pixels, things, shapes = (torch.stack(part, 1) for part in zip(*views, strict=True))
-        pixels = pixels.float()
-        pixels[::4] += _PIXEL_NOISE * torch.rand(()) * torch.randn(pixels.shape[2:])
-        return _loss(detector, crop_grid, pixels, things, shapes) + 0.25 * _loss(
-            detector, detector, *_whole_frames(frames, batch)
-        )
+        pixels, places, weights = (torch.stack(column, 1) for column in zip(*views, strict=True))
+        left, top = torch.randint(_JITTER, (2,)).tolist()
+        things = (places - torch.tensor([left, top, 0])) * 2 / _CROP - torch.tensor([1, 1, 0])
+        things[things[..., :2].abs().amax(-1) > 1] = torch.nan
+        cropped = summed(crop_grid, _noisy(pixels[:, :, top : top + _CROP, left : left + _CROP]), things, weights)
+        # Whole frames all come from one episode, since opening it costs more than reading a frame.
+        episode = int(frames.training_episodes[torch.randint(len(frames.training_episodes), ())])
+        images, things, _ = _read(frames, episode, -(-frames.dataset.lengths[episode] // batch))
+        return cropped + 0.4 * summed(detector, images, things, _weights(things, small)[:, None])
 
     optimise(detector, loss, *stage)
+
+
+@torch.no_grad()
+def _glimpses(stem: SceneStem, frames: Frames, seed: int) -> _Examples:
+    """Of what the detector finds: the pixels, what it took them for, whether rightly, and the shape if so."""
+    parts: list[tuple[Tensor, ...]] = []
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        for images, things, shapes in _sample(frames, "glimpses"):
+            planes = to_planes(images)
+            keypoints = stem.detector.keypoints(stem.detector.logits(planes))[:, :, : -stem.landmarks]
+            presence = keypoints[..., -1]
+            frame, view, thing = (presence >= presence.max().clamp(max=_LEAST_PRESENCE)).nonzero().T
+            found, truth = keypoints[frame, view, thing], things[frame, view, thing]
+            right = (found[:, :2] / found[:, 3:] - truth[:, :2]).norm(dim=-1) < truth[:, 2] + _NEAR
+            pixels = ((stem.inspector.glimpses(planes, keypoints)[frame, view, thing] + 1) * 127.5).round().byte()
+            parts.append((thing, pixels, thing, right, torch.where(right, shapes[frame, thing].long(), UNLABELLED)))
+    return _Examples(parts)
+
+
+def train_inspector(stem: SceneStem, frames: Frames, stage: Stage) -> None:
+    glimpses = functools.cache(lambda: _glimpses(stem, frames, stage.seed))
+
+    def loss(batch: int) -> Tensor:
+        pixels, thing, right, shape = glimpses().draw(batch)
+        shapes, things = stem.inspector.logits(_noisy(pixels.flip(-1) if torch.rand(()) < 0.5 else pixels) / 127.5 - 1)
+        confusion = functional.cross_entropy(shapes, shape, ignore_index=UNLABELLED, reduction="sum") / batch
+        return confusion + functional.binary_cross_entropy_with_logits(
+            things[torch.arange(batch), thing], right.float()
+        )
+
+    optimise(stem.inspector, loss, *stage)

@@ -13,11 +13,12 @@ from airvla_ros.model.network import Network
 from airvla_ros.model.scene_stem import Reader, SceneStem
 from airvla_ros.spec.network import SceneStemSize
 from airvla_ros.training.frames import Frames, model_images
-from airvla_ros.training.scene_detector import train_detector
+from airvla_ros.training.scene_detector import train_detector, train_inspector
 from airvla_ros.training.stages import Plan, Schedule, Stage, optimise
 
 SCHEDULES = {
-    "detector": Schedule(steps=16_000, batch=2, peak_rate=3e-3, warmup=100, final_rate=2e-5, save_every=1000),
+    "detector": Schedule(steps=10_000, batch=2, peak_rate=3e-3, warmup=100, final_rate=2e-5, save_every=1000),
+    "inspector": Schedule(steps=6000, batch=192, peak_rate=3e-3, warmup=100, final_rate=2e-5, save_every=1000),
     "reader": Schedule(steps=3000, batch=64, peak_rate=5e-3, warmup=100, final_rate=3e-5, save_every=500),
     "chooser": Schedule(steps=6000, batch=128, peak_rate=3e-3, warmup=100, final_rate=2e-5, save_every=1000),
     "summary": Schedule(steps=12_000, batch=256, peak_rate=1e-3, warmup=100, final_rate=1e-5, save_every=1000),
@@ -77,13 +78,14 @@ def learn_scenes(captions: Sequence[Caption], network: Network, frames: Frames, 
 
     def detect(episode: int) -> Tensor:
         images = torch.from_numpy(model_images(frames.dataset.read(episode), frames.manifest))
-        return torch.cat([stem.detector(batch) for batch in images.split(8)]).half()
+        return torch.cat([stem.detect(batch) for batch in images.split(8)]).half()
 
     def focus(episode: int) -> Tensor:
         steps = torch.from_numpy(frames.dataset.read(episode, images=False).labels["step"])
         return _focus(stem, size, detections[frames.rows_of(episode)].float(), steps)
 
     train_detector(stem.detector, size.things - size.landmarks, frames, plan["detector"])
+    train_inspector(stem, frames, plan["inspector"])
     detections = frames.cached(plan.folder / "detections.safetensors", detect)
     _train_reader(stem.reader, frames, captions, plan["reader"])
     _train_chooser(stem, size, frames, detections, plan)

@@ -19,7 +19,9 @@ SCHEDULES = {
 _LOCATOR_FRAMES = 24_000  # about 2 GB; neighbouring frames teach it little more
 
 
-def heat_map_loss(grid: HeatMaps, absent: Tensor, logits: Tensor, labels: Tensor) -> Tensor:
+def heat_map_loss(
+    grid: HeatMaps, absent: Tensor, logits: Tensor, labels: Tensor, weights: Tensor | float = 1
+) -> Tensor:
     """Match a Gaussian as wide as the thing looks, or `absent`, and put the mean on its centre."""
     visible = labels[..., 2:].isfinite()
     centre, radius = labels.nan_to_num().split([2, 1], -1)
@@ -29,7 +31,7 @@ def heat_map_loss(grid: HeatMaps, absent: Tensor, logits: Tensor, labels: Tensor
     wanted = torch.cat([blob * visible, ~visible], -1)
     predicted = torch.cat([logits, absent.expand(len(logits), -1, -1, -1)], -1).log_softmax(-1)
     miss = (logits.softmax(-1) @ grid.cells - centre).abs() * visible
-    return functional.kl_div(predicted, wanted, reduction="none").sum(-1).mean() + 10 * miss.mean()
+    return (weights * functional.kl_div(predicted, wanted, reduction="none").sum(-1)).mean() + 10 * miss.mean()
 
 
 def _train_locator(locator: Locator, frames: Frames, stage: Stage) -> None:

@@ -4,8 +4,8 @@ import os
 
 from airvla_ros.msg import Status
 
-from airvla_ros.nodes import topics
 from airvla_ros.nodes.shell import NEWEST, run
+from airvla_ros.spec import topics
 from peers.setups import SETUPS
 
 

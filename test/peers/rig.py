@@ -14,12 +14,13 @@ from std_srvs.srv import SetBool
 
 from airvla_ros import msg
 from airvla_ros.control.watch import Instant
-from airvla_ros.nodes import simulator, topics
+from airvla_ros.nodes import simulator
 from airvla_ros.nodes.graph import ros_arguments
 from airvla_ros.nodes.messages import chunk_message
 from airvla_ros.nodes.shell import Executor, Shell
 from airvla_ros.nodes.splitter import SplitterNode
 from airvla_ros.sim.suites import pick_and_place
+from airvla_ros.spec import topics
 from airvla_ros.spec.files import read_tree
 from airvla_ros.spec.resources import share_folder
 from airvla_ros.spec.signals import ActionChunk

@@ -13,8 +13,9 @@ from airvla_ros.data.formats.bag_episodes import Cutter, kept_frame
 from airvla_ros.data.formats.converted import Store, Writer
 from airvla_ros.data.formats.stored import Source
 from airvla_ros.data.messages import parse
-from airvla_ros.data.recorded import JOINT_STATE, OBSERVATION, OBSERVATION_TOPIC, RecordedInputs, resolved
+from airvla_ros.data.recorded import JOINT_STATE, OBSERVATION, RecordedInputs, resolved
 from airvla_ros.data.recording import Recording, open_recording, part_files
+from airvla_ros.spec import topics
 from airvla_ros.spec.conventions import Conventions, GripperScale
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.progress import progress
@@ -79,7 +80,7 @@ def _cameras(bag: Recording, config: RobotConfig, namespace: str) -> tuple[str, 
     candidates = {word for topic in bag.types for word in re.findall(r"camera/(\w+)/", topic)} | set(config.cameras)
     if found := {name for name in candidates if bag.has(resolved(config.camera(name).topic, namespace))}:
         return tuple(sorted(found | set(config.cameras)))
-    if bag.types.get(topic := resolved(OBSERVATION_TOPIC, namespace)) == OBSERVATION:
+    if bag.types.get(topic := resolved(topics.OBSERVATION, namespace)) == OBSERVATION:
         with closing(bag.records([topic])) as records:
             if first := next(records, None):
                 found = {image.header.frame_id for image in parse(first.payload, OBSERVATION).images}

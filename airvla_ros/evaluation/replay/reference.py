@@ -19,7 +19,7 @@ from airvla_ros.data.recorded import JOINT_STATE, resolved
 from airvla_ros.data.recording import Recording, open_recording
 from airvla_ros.evaluation.replay.commands import Commands
 from airvla_ros.evaluation.replay.trace import BAG_FOLDER, CHUNK, REPLAY_STATUS, STATUS
-from airvla_ros.nodes import topics
+from airvla_ros.spec import topics
 from airvla_ros.spec.conventions import UAV_SIZE
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.robot import RobotConfig

@@ -19,7 +19,8 @@ from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 import airvla_ros.msg as msg
 from airvla_ros.data.messages import chunk_from, observation_from, seconds
 from airvla_ros.engines.policy import Policy
-from airvla_ros.nodes import messages, topics
+from airvla_ros.nodes import messages
+from airvla_ros.spec import topics
 from airvla_ros.spec.robot import RobotConfig
 from airvla_ros.transforms import images
 from airvla_ros.transforms.resize import fit_square

@@ -14,9 +14,10 @@ from sensor_msgs.msg import CompressedImage, Image, JointState
 
 import airvla_ros.msg as msg
 from airvla_ros.data.messages import seconds
-from airvla_ros.nodes import inputs, topics
+from airvla_ros.nodes import inputs
 from airvla_ros.nodes.messages import floats, header, image_message
 from airvla_ros.nodes.shell import RELIABLE, Shell, run
+from airvla_ros.spec import topics
 from airvla_ros.spec.files import atomic
 
 _RATE = 30

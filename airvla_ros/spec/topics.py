@@ -1,4 +1,4 @@
-"""The package's own names, relative to the namespace."""
+"""The package's own topics, services and actions, relative to the namespace."""
 
 INSTRUCTION = "airvla/instruction"
 OBSERVATION = "airvla/observation"
