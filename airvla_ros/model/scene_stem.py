@@ -10,6 +10,7 @@ from airvla_ros.spec.network import SceneStemSize
 
 STRIDE = 8
 _GLIMPSE = 20  # pixels a side
+_REACH = 0.25  # of half the image: the radius of an object in the fingers
 _WORD_WIDTH = 64
 _STEPS = 2  # in an instruction
 _DECISIVENESS = 4  # a blend of two things would be a place where neither is
@@ -26,7 +27,7 @@ class Detector(HeatMaps):
 
     def __init__(self, size: SceneStemSize, image_size: int) -> None:
         super().__init__(size.views, size.things, image_size // STRIDE)
-        channels = size.channels
+        channels, self.kinds = size.channels, [size.things - size.landmarks, size.landmarks]
         self.near = nn.Sequential(
             nn.Conv2d(3, 24, 4, 4), nn.ReLU(True), nn.Conv2d(24, channels, 4, 2, 1), nn.ReLU(True)
         )
@@ -42,6 +43,13 @@ class Detector(HeatMaps):
         near = self.near(planes)
         features = self.mix(near + self.wide(near)).flatten(2).unflatten(0, (-1, len(self.maps)))
         return self.maps @ features + self.background
+
+    def forward(self, planes: Tensor) -> Tensor:
+        """Keypoints. A small thing counts only around its peak, or a look-alike far off would drag it along."""
+        small, landmarks = self.logits(planes).split(self.kinds, 2)
+        peak = (2 * _DECISIVENESS * small).softmax(-1) @ self.cells
+        squared_distance = self.moments[:, 2] - 2 * peak @ self.cells.T + peak.square().sum(-1, keepdim=True)
+        return self.keypoints(torch.cat([small - 100 * functional.relu(squared_distance - _REACH**2), landmarks], 2))
 
 
 class Inspector(nn.Module):
@@ -146,7 +154,7 @@ class SceneStem(nn.Module):
     def detect(self, images: Tensor) -> Tensor:
         """[batch, views, things, the keypoint and what a close look tells]. Landmarks need no close look."""
         planes = to_planes(images)
-        keypoints = self.detector.keypoints(self.detector.logits(planes))
+        keypoints = self.detector(planes)
         looks = self.inspector(planes, keypoints[:, :, : -self.landmarks])
         return torch.cat([keypoints, functional.pad(looks, (0, 0, 0, self.landmarks))], -1)
 

@@ -33,7 +33,7 @@ class Recipe:
     save_tokenizer: Callable[[Path], object]  # into the bundle's folder
     inputs: dict[str, Any]  # the manifest's keys on images and prompts
     warm_up: WarmUp | None = None  # with none, the images are streamed and the stem learns with the rest
-    # The warm-up's stages, `summary` last. Any `stage1` and `stage2` after them replace the preset's.
+    # The warm-up's stages, `summary` last.
     schedules: dict[str, Schedule] = field(default_factory=dict)
 
 

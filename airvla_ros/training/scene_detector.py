@@ -115,7 +115,7 @@ def _glimpses(stem: SceneStem, frames: Frames, seed: int) -> _Examples:
         torch.manual_seed(seed)
         for images, things, shapes in _sample(frames, "glimpses"):
             planes = to_planes(images)
-            keypoints = stem.detector.keypoints(stem.detector.logits(planes))[:, :, : -stem.landmarks]
+            keypoints = stem.detector(planes)[:, :, : -stem.landmarks]
             presence = keypoints[..., -1]
             frame, view, thing = (presence >= presence.max().clamp(max=_LEAST_PRESENCE)).nonzero().T
             found, truth = keypoints[frame, view, thing], things[frame, view, thing]

@@ -18,12 +18,10 @@ from airvla_ros.training.stages import Plan, Schedule, Stage, optimise
 
 SCHEDULES = {
     "detector": Schedule(steps=10_000, batch=2, peak_rate=3e-3, warmup=100, final_rate=2e-5, save_every=1000),
-    "inspector": Schedule(steps=6000, batch=192, peak_rate=3e-3, warmup=100, final_rate=2e-5, save_every=1000),
+    "inspector": Schedule(steps=18_000, batch=192, peak_rate=3e-3, warmup=100, final_rate=2e-5, save_every=1000),
     "reader": Schedule(steps=3000, batch=64, peak_rate=5e-3, warmup=100, final_rate=3e-5, save_every=500),
     "chooser": Schedule(steps=6000, batch=128, peak_rate=3e-3, warmup=100, final_rate=2e-5, save_every=1000),
     "summary": Schedule(steps=12_000, batch=256, peak_rate=1e-3, warmup=100, final_rate=1e-5, save_every=1000),
-    "stage1": Schedule(steps=7000, batch=48, peak_rate=1e-3, warmup=150, final_rate=1e-5, save_every=500),
-    "stage2": Schedule(steps=750, batch=48, peak_rate=1e-4, warmup=100, final_rate=1e-5),
 }
 
 

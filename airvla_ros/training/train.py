@@ -57,7 +57,7 @@ def _preset_name(settings: Settings, start: Bundle | None) -> str:
 
 
 def _tuned(preset: Preset, recipe: Recipe, settings: Settings, resources: Resources) -> Preset:
-    schedules = recipe.schedules | {name: recipe.schedules.get(name, plan) for name, plan in preset.schedules.items()}
+    schedules = recipe.schedules | preset.schedules
     for name, schedule in schedules.items():
         schedules[name] = replace(
             schedule.scaled(settings.length), save_every=resources.save_every or schedule.save_every
