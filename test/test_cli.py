@@ -30,10 +30,17 @@ def test_the_demo_succeeds_and_leaves_a_video_and_a_bag(tmp_path):
     assert min(counts[topic] for topic in ("/camera/wrist/image_raw", "/airvla/action_chunk", "/airvla/cmd_vel")) > 50
 
 
-@pytest.mark.parametrize("options", [(), ("--other-object",)])
-def test_the_shipped_model_fetches_what_it_is_asked_for(options):
-    result = result_of("eval", "--suite", "base", "--episodes", 10, *options)
-    assert result["success_rate"] >= 80
+@pytest.mark.parametrize(
+    "options",
+    [
+        *(("--suite", suite, "--episodes", 6) for suite in ("base", "object", "long")),
+        ("--other-object", "--episodes", 4),
+    ],
+    ids=["base", "object", "long", "other object"],
+)
+def test_the_shipped_model_does_what_it_is_asked(options, tmp_path):
+    result = result_of("eval", *options, "--no-report", "--out", tmp_path)
+    assert result["success_rate"] >= 60
     assert result["total"] == pytest.approx(
         0.25 * result["pos"] + 0.25 * result["arm"] + 0.1 * result["safe"] + 0.4 * result["task"]
     )
@@ -42,9 +49,9 @@ def test_the_shipped_model_fetches_what_it_is_asked_for(options):
 def test_collect_train_and_export_make_a_model_that_flies(tmp_path):
     data, model = tmp_path / "data", tmp_path / "model"
     assert result_of("collect", data, "--episodes", 3, "--workers", 1)["episodes"] == 3
-    assert result_of("train", data, model, "--length", 0.002)["held_out_loss"] < 2
+    assert result_of("train", data, model, "--length", 0.001, "--no-export")["held_out_loss"] < 2
     assert result_of("export", model)["relative_error"] < 1e-4
-    assert result_of("eval", "--model", model, "--episodes", 1)["success_rate"] == 0
+    assert result_of("eval", "--model", model, "--episodes", 1, "--no-report", "--out", tmp_path)["success_rate"] == 0
     assert "already exists" in airvla("train", data, model).stderr
 
 

@@ -55,7 +55,7 @@ class Detector(HeatMaps):
 class Inspector(nn.Module):
     """Takes a close look at each find. Centred and scaled, four pixels are enough to tell a cube from a can."""
 
-    offsets: Tensor
+    lattice: Tensor
 
     def __init__(self, size: SceneStemSize) -> None:
         super().__init__()
@@ -65,13 +65,16 @@ class Inspector(nn.Module):
             *(nn.Linear(32 * 4 * 4, 96), nn.ReLU(True), nn.Linear(96, sum(self.sizes))),
         )
         steps = (torch.arange(_GLIMPSE, device="cpu") - (_GLIMPSE - 1) / 2) * 5 / _GLIMPSE  # in standard deviations
-        self.register_buffer("offsets", torch.cartesian_prod(steps, steps).flip(-1), persistent=False)
+        offsets = torch.cartesian_prod(steps, steps).flip(-1).reshape(1, -1)
+        # From a centre and a spread to all the points to sample, as a product, which is faster than a broadcast.
+        lattice = torch.cat([torch.eye(2, device="cpu").repeat(1, _GLIMPSE**2), offsets])
+        self.register_buffer("lattice", lattice, persistent=False)
 
     def glimpses(self, planes: Tensor, keypoints: Tensor) -> Tensor:
         """[batch, views, things, 3, side, side]."""
         centre, size = (keypoints[..., :3] / keypoints[..., 3:].clamp(min=1e-4)).flatten(0, 1).split([2, 1], -1)
         spread = ((size - 2).exp() * 0.5**0.5).clamp(0.03, 0.2)
-        grid = centre[:, :, None] + spread[..., None] * self.offsets
+        grid = (torch.cat([centre, spread], -1) @ self.lattice).unflatten(-1, (-1, 2))
         pixels = functional.grid_sample(planes, grid, align_corners=False)
         return pixels.transpose(1, 2).reshape(*keypoints.shape[:3], 3, _GLIMPSE, _GLIMPSE)
 

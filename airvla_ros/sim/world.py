@@ -146,9 +146,8 @@ class World:
 
     def touching(self, thing: str) -> set[str]:
         """The names of the bodies in contact with a thing."""
-        pairs = self.model.geom_bodyid[self.data.contact.geom]
-        bodies = pairs[(pairs == self.model.body(thing).id).any(axis=1)]
-        return {self.model.body(body).name for body in set(bodies.flat)} - {thing}
+        own, pairs = self.model.body(thing).id, self.model.geom_bodyid[self.data.contact.geom].tolist()
+        return {self.model.body(other).name for other in {sum(pair) - own for pair in pairs if own in pair}}
 
     def holding(self, thing: str) -> bool:
         return {"finger1", "finger2"} <= self.touching(thing)
