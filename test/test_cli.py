@@ -72,7 +72,7 @@ def test_the_pipeline_benchmark_reports_both_sides():
         (("run",), "--model"),
         (("run", "--model", "nano", "--config", "absent.yaml"), "absent.yaml"),
         (("run", "--model", "nano", "--namespace", "my uav"), "'my uav'"),
-        (("train", "absent", "out"), "absent/dataset.json"),
+        (("train", "absent", "out"), "absent does not exist"),
     ],
 )
 def test_a_refusal_is_short_and_names_its_cause(arguments, cause):

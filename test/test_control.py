@@ -9,7 +9,7 @@ from point_mass import CONFIG, JOINTS, POSE, TICK, Aircraft, chunk
 
 from airvla_ros.control.playback import Playback
 from airvla_ros.control.supervisor import State
-from airvla_ros.control.timeline import overlap
+from airvla_ros.control.timeline import overlap, rows_at
 from airvla_ros.spec.signals import Command
 
 
@@ -36,10 +36,10 @@ def test_a_chunk_is_split_and_its_joints_are_taken_by_name():
 
 def test_chunks_play_by_time_and_join_without_a_jump():
     playback = Playback()
-    playback.start(chunk(10, gripper=np.arange(10)), 10.25)
-    assert playback.row(10.25)[-1] == pytest.approx(2.5)
-    playback.start(chunk(10.2, gripper=20), 10.3)
-    assert [playback.row(time)[-1] for time in (10.3, 10.35, 10.4)] == pytest.approx([3, 11.5, 20])
+    playback.start(chunk(10, joints=np.arange(10)[:, None]), 10.25)
+    assert playback.row(10.25)[-2] == pytest.approx(2.5)
+    playback.start(chunk(10.2, joints=20), 10.3)
+    assert [playback.row(time)[-2] for time in (10.3, 10.35, 10.4)] == pytest.approx([3, 11.5, 20])
     assert playback.row(11.21) is None
 
 
@@ -256,3 +256,10 @@ def test_a_cancel_ends_the_fault_of_the_flight_that_it_cancels():
     aircraft.run(0.5).supervisor.set_instruction("", aircraft.now)
     aircraft.silent = set()
     assert aircraft.run(6).supervisor.reason == "no instruction"
+
+
+def test_the_gripper_waits_for_its_step_while_the_rest_is_interpolated():
+    closing = chunk(stamp=1.0, uav=np.outer(np.arange(10), (0.01, 0, 0, 0)), gripper=[0.04] * 3 + [0] * 7)
+    rows = rows_at(closing, 1.0 + 0.1 * np.array([2, 2.9, 3]))
+    assert rows[:, 0] == pytest.approx((0.02, 0.029, 0.03))
+    assert rows[:, -1].tolist() == [0.04, 0.04, 0]

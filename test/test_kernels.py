@@ -17,6 +17,8 @@ from airvla_ros.model.flow import Sampler
 from airvla_ros.model.kernels.interpreting import interpreted_ops
 from airvla_ros.model.kernels.tuning import PLAIN, Tuner
 from airvla_ros.model.ops import FP8, Fp8Linear, KeysAndValues, Ops
+from airvla_ros.model.weights import load_network
+from airvla_ros.spec.bundle import REFERENCE_FILE, WEIGHTS_FILE, Bundle
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.network import PI05
 
@@ -152,3 +154,11 @@ def test_the_gpu_bench_reports_each_stage_and_each_other_work(monkeypatch):
     assert [line.split(":")[0] for line in details["stages"]] == ["vision", "prefix", "expert"]
     assert details["other_work"][-1].startswith("3 views, 48 tokens, chunk of 10: ")
     assert floors_ms(PI05, Work()) == pytest.approx({"vision": 0.82, "prefix": 4.17, "expert": 2.08}, abs=0.02)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_the_engine_flies_the_shipped_model(precision):
+    bundle = Bundle.open("nano")
+    reference = Reference.load(bundle.file(REFERENCE_FILE))
+    network = load_network(bundle.manifest.network, bundle.file(WEIGHTS_FILE))
+    assert reference.check(CudaEngine(network, reference, precision, False, 32, StandIn()), precision) < 2e-2

@@ -5,15 +5,21 @@ import numpy as np
 from airvla_ros.spec.signals import ActionChunk, Array
 
 _LONGEST_GUIDED = 0.25  # of a chunk
+_ROUNDING = 1e-3  # of a step, so that a time meant to be a step's own does not fall just before it
 
 
 def rows_at(chunk: ActionChunk, times: Array) -> Array:
-    """UAV, joint and gripper values side by side, interpolated between steps. The ends are held."""
+    """UAV, joint and gripper values side by side, interpolated between steps. The ends are held.
+
+    The gripper is not interpolated: a step toward "closed" would start to close it before the hand is there.
+    """
     rows = np.column_stack([chunk.uav, chunk.joints, chunk.gripper])
     position = np.clip((times - chunk.stamp) / chunk.step, 0, len(rows) - 1)
     before = position.astype(int)
     after = np.minimum(before + 1, len(rows) - 1)
-    return np.asarray(rows[before] + (position - before)[..., None] * (rows[after] - rows[before]))
+    blended = rows[before] + (position - before)[..., None] * (rows[after] - rows[before])
+    blended[..., -1] = chunk.gripper[(position + _ROUNDING).astype(int)]
+    return np.asarray(blended)
 
 
 def end_of(chunk: ActionChunk) -> float:

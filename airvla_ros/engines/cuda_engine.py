@@ -96,9 +96,13 @@ class CudaEngine:
         self._plans: dict[tuple[int, ...], _Plan] = {}
         self._outputs: Outputs = ()
         self.sampler = Sampler(network.requires_grad_(False))
-        self._table, self._words = network.words.weight.data, _HostWords()
+        # The scene stem keeps its own few words on the GPU.
+        self._table = (
+            network.words.weight.data if hasattr(network, "words") else torch.zeros(network.config.vocabulary, 1)
+        )
+        self._words = _HostWords()
         del network.time  # tabulated
-        network.set_submodule("words", self._words)
+        network.add_module("words", self._words)
         place(network, self._gpu.device, self._plain.dtype)
         self.sampler.to(self._gpu.device)
         if precision == "fp8":
