@@ -11,7 +11,7 @@ Level = Annotated[float, Parameter(validator=validators.Number(gte=0, lte=20))]
 def command(
     out: Path,
     *,
-    episodes: Count = 2600,
+    episodes: Count = 1500,
     seed: Seed = 0,
     task: str | None = None,
     wind: Level = 0.0,
