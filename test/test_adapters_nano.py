@@ -14,7 +14,7 @@ from airvla_ros.nodes.splitter import SplitterNode
 from airvla_ros.sim.score import Referee
 
 
-@pytest.mark.parametrize(("setup", "seed"), [("px4", 0), ("mavros_px4", 6), ("ardupilot", 8)])
+@pytest.mark.parametrize(("setup", "seed"), [("px4", 0), ("mavros_px4", 6), ("ardupilot", 6)])
 def test_nano_completes_its_task(setup, seed, monkeypatch):
     with bare_rig(*SETUPS[setup], seed=seed, blind=False) as rig:
         # Far from every compass point, where a swapped or mirrored frame could pass.

@@ -9,7 +9,7 @@ from point_mass import CONFIG, JOINTS, POSE, TICK, Aircraft, chunk
 
 from airvla_ros.control.playback import Playback
 from airvla_ros.control.supervisor import State
-from airvla_ros.control.timeline import overlap, rows_at
+from airvla_ros.control.timeline import overlap, row_to_fly
 from airvla_ros.spec.signals import Command
 
 
@@ -260,6 +260,11 @@ def test_a_cancel_ends_the_fault_of_the_flight_that_it_cancels():
 
 def test_the_gripper_waits_for_its_step_while_the_rest_is_interpolated():
     closing = chunk(stamp=1.0, uav=np.outer(np.arange(10), (0.01, 0, 0, 0)), gripper=[0.04] * 3 + [0] * 7)
-    rows = rows_at(closing, 1.0 + 0.1 * np.array([2, 2.9, 3]))
+    rows = np.array([row_to_fly(closing, 1.0 + 0.1 * step) for step in (2, 2.9, 3)])
     assert rows[:, 0] == pytest.approx((0.02, 0.029, 0.03))
     assert rows[:, -1].tolist() == [0.04, 0.04, 0]
+
+
+def test_guidance_moves_the_gripper_on_when_chunks_come_faster_than_their_steps():
+    rows, _ = overlap(chunk(stamp=1.0, gripper=[0.04] + [0] * 9), 1.05 + 0.1 * np.arange(10), delay=0.01)
+    assert rows[0, -1] == pytest.approx(0.02)

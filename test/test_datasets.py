@@ -85,7 +85,7 @@ def test_a_reference_observation_is_in_the_models_units(write, tmp_path):
     changes = {"cameras": made.CAMERAS, "gripper": AIRVLA_EVALUATED.gripper, "state_normalisation": plain}
     images, _, state = recorded_examples(write(tmp_path / "data"), nano.model_copy(update=changes), None)[1]
     assert state == pytest.approx([*made.state(1.3)[:-1], 1], abs=0.005)
-    assert made.time_shown(images[:, 26:]) == pytest.approx([1.3, 1.3], abs=0.03)
+    assert made.time_shown(images[:, 52:]) == pytest.approx([1.3, 1.3], abs=0.03)
 
 
 def _collected(folder, episodes, frames=50):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from airvla_ros.control.timeline import end_of, rows_at
+from airvla_ros.control.timeline import end_of, row_to_fly
 from airvla_ros.spec.conventions import UAV_SIZE
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.signals import ActionChunk, Array
@@ -41,11 +41,11 @@ class Playback:
         """The gap between the old chunk and the new one fades out, so that the output does not jump."""
         old = self.row(now)
         self.chunk, self._joined_at = chunk, now
-        self._gap: Array | float = 0 if old is None else old - rows_at(chunk, np.array(now))
+        self._gap: Array | float = 0 if old is None else old - row_to_fly(chunk, now)
 
     def row(self, now: float) -> Array | None:
         """None once there is nothing left to play."""
         if self.chunk is None or now > end_of(self.chunk):
             return None
         fade = min(max(1 - (now - self._joined_at) / _BLEND_TIME, 0), 1)
-        return rows_at(self.chunk, np.array(now)) + fade * self._gap
+        return row_to_fly(self.chunk, now) + fade * self._gap

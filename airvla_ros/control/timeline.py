@@ -9,17 +9,22 @@ _ROUNDING = 1e-3  # of a step, so that a time meant to be a step's own does not 
 
 
 def rows_at(chunk: ActionChunk, times: Array) -> Array:
-    """UAV, joint and gripper values side by side, interpolated between steps. The ends are held.
-
-    The gripper is not interpolated: a step toward "closed" would start to close it before the hand is there.
-    """
+    """UAV, joint and gripper values side by side, interpolated between steps. The ends are held."""
     rows = np.column_stack([chunk.uav, chunk.joints, chunk.gripper])
     position = np.clip((times - chunk.stamp) / chunk.step, 0, len(rows) - 1)
     before = position.astype(int)
     after = np.minimum(before + 1, len(rows) - 1)
-    blended = rows[before] + (position - before)[..., None] * (rows[after] - rows[before])
-    blended[..., -1] = chunk.gripper[(position + _ROUNDING).astype(int)]
-    return np.asarray(blended)
+    return np.asarray(rows[before] + (position - before)[..., None] * (rows[after] - rows[before]))
+
+
+def row_to_fly(chunk: ActionChunk, time: float) -> Array:
+    """The gripper keeps each step's value: interpolated, it would start to close before the hand is there.
+
+    Guidance does interpolate it. Chunks that come faster than their steps would otherwise hand on one value for ever.
+    """
+    row, step = rows_at(chunk, np.array(time)), int((time - chunk.stamp) / chunk.step + _ROUNDING)
+    row[-1] = chunk.gripper[min(max(step, 0), len(chunk.gripper) - 1)]
+    return row
 
 
 def end_of(chunk: ActionChunk) -> float:
