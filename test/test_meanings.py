@@ -27,6 +27,7 @@ def test_a_new_word_is_read_as_its_use(tokenizer, word, use):
     ("instruction", "word"),
     [
         ("never put the apple on the plate", "never"),
+        ("juggle the duck", "juggle"),
         ("close the drawer", "close"),
         ("put the pink one on the plate", "pink"),
         ("put the hammer in the box", "hammer"),

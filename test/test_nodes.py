@@ -71,7 +71,7 @@ class TestOneRunningGraph:
         seen = observations[-1]
         assert dict(zip(seen.joints.name, seen.joints.position, strict=True)) == aircraft.positions
         assert [image.header.frame_id for image in seen.images] == ["drone", "wrist", "perspective"]
-        assert raw_image(seen.images[0]).rgb()[:, 48, 0].tolist() == [0] * 12 + [90] * 72 + [0] * 12
+        assert raw_image(seen.images[0]).rgb()[:, 96, 0].tolist() == [0] * 24 + [90] * 144 + [0] * 24
 
     def test_each_controller_gets_its_own_topic(self, aircraft):
         paths = aircraft.listen(Path, "airvla/predicted_path")
@@ -101,7 +101,7 @@ class TestOneRunningGraph:
 
     @pytest.mark.parametrize(
         ("text", "reason"),
-        [("  ", "no instruction"), ("x" * 2000, "the limit is 1000"), ("put the banana on the plate", "banana")],
+        [("  ", "no instruction"), ("x" * 2000, "the limit is 1000"), ("put the hammer on the plate", "hammer")],
         ids=["empty", "long", "unknown"],
     )
     def test_an_unusable_instruction_ends_the_flight(self, aircraft, text, reason):

@@ -91,11 +91,11 @@ class Interpreter:
         return meaning
 
     def interpret(self, said: list[str], unknown: set[str]) -> list[str]:
-        """A word that cannot be guessed stays as it is."""
+        """A word that cannot be guessed stays as it is, and so does the first, which is most often the verb."""
         if self._exact.intersection(said):
             return said
         try:
-            return [self._guess(word) if word in unknown else word for word in said]
+            return [said[0], *(self._guess(word) if word in unknown else word for word in said[1:])]
         except (ImportError, FileNotFoundError):
             if not self._warned:
                 _log.warning("to guess at new words, install the extra [text] and run `airvla fetch`")
