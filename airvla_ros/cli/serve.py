@@ -29,7 +29,7 @@ def command(
     import asyncio
 
     from airvla_ros.engines.policy import Policy
-    from airvla_ros.engines.remote import is_remote
+    from airvla_ros.engines.remote_or_local import is_remote
     from airvla_ros.serving.access import Access
     from airvla_ros.serving.server import serve_until_stopped
     from airvla_ros.spec.errors import InputError

@@ -3,7 +3,6 @@
 import time
 import weakref
 from collections.abc import Mapping
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -22,10 +21,6 @@ from airvla_ros.transforms.actions import actions_to_si, state_from_si
 from airvla_ros.transforms.prompt import clean_instruction
 
 _RETRY_PERIOD = 0.25
-
-
-def is_remote(model: str | Path) -> bool:
-    return str(model).startswith(("ws://", "wss://"))
 
 
 class RemotePolicy:

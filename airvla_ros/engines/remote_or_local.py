@@ -1,21 +1,30 @@
 """A `model` argument is a bundle or a server's address. Either must fit the aircraft's config."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from airvla_ros.engines.policy import Policy
-from airvla_ros.engines.remote import RemotePolicy, is_remote
 from airvla_ros.spec.bundle import Bundle
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.interface import Interface
 from airvla_ros.spec.robot import RobotConfig
 
-AnyPolicy = Policy | RemotePolicy
+# The launcher and the camera node need only the interface, and start sooner without the policies' libraries.
+if TYPE_CHECKING:
+    from airvla_ros.engines.policy import Policy
+    from airvla_ros.engines.remote import RemotePolicy
+
+AnyPolicy: TypeAlias = "Policy | RemotePolicy"
+
+
+def is_remote(model: str) -> bool:
+    return model.startswith(("ws://", "wss://"))
 
 
 def load_policy(model: str, config: RobotConfig, **options: Any) -> AnyPolicy:
     """`options` are those of `Policy.load`."""
     policy: AnyPolicy
     if is_remote(model):
+        from airvla_ros.engines.remote import RemotePolicy
+
         settings = "engine", "precision", "provider", "expert"
         if chosen := [name for name in settings if options.get(name) not in (None, "auto")]:
             raise InputError(f"the {chosen[0]} of a remote model is for its server to choose")
@@ -23,6 +32,8 @@ def load_policy(model: str, config: RobotConfig, **options: Any) -> AnyPolicy:
         if policy.spec.needs_yaw and not config.flight.has_odometry:
             raise InputError(f"the model at {model} needs the yaw, so the config needs flight.odometry")
     else:
+        from airvla_ros.engines.policy import Policy
+
         policy = Policy.load(model, **options)
     config.check_fits(policy.spec)
     return policy
