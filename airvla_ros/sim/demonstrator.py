@@ -29,14 +29,15 @@ def finished(world: World, step: Step) -> bool:
         world.state[-1] < 0.8 * FINGER_TRAVEL and math.dist(target, world.grasp_point) < 0.04
     ):
         return False
+    return _far_enough(world, step)
+
+
+def _far_enough(world: World, step: Step) -> bool:
+    """Whether all that is left of the step is to let go."""
     if step.skill == "rotate":
         return bool(world.state[-2] < _TURNED[-1] + 0.4)
     if step.skill == "open":
         return world.drawer_opening > _OPEN_ENOUGH - 0.03
-    return _over_container(world, step)
-
-
-def _over_container(world: World, step: Step) -> bool:
     target = world.position(step.target)
     return (
         math.dist(target[:2], world.position(step.container)[:2]) < 0.7 * CONTAINER_RADIUS
@@ -57,13 +58,13 @@ def demonstrate(world: World) -> Array:
         return np.hstack([np.zeros(4), world.state[:-1], FINGER_TRAVEL * (world.state[-1] > 0.85 * FINGER_TRAVEL)])
     hand, target = world.position("base") + rotate_about_z(_GRASP_POINT, yaw), world.position(step.target)
     holding = world.holding(step.target)
-    if finished(world, step) or (step.skill == "place" and not holding and _over_container(world, step)):
+    if finished(world, step) or (step.skill == "place" and not holding and _far_enough(world, step)):
         return _withdraw(world, step, hand[2] - TABLE_HEIGHT)
     offset = rotate_about_z(target - hand, -yaw)
-    if step.skill == "rotate" and (holding or world.state[-2] < _TURNED[-1] + 0.4):
+    if step.skill == "rotate" and (holding or _far_enough(world, step)):
         turning = holding and world.state[-2] > _TURNED[-1] + 0.2
         return np.hstack([offset, 0, _toward(world, _TURNED), 0 if turning else FINGER_TRAVEL])
-    if step.skill == "open" and (holding or world.drawer_opening > _OPEN_ENOUGH - 0.03):
+    if step.skill == "open" and (holding or _far_enough(world, step)):
         outward = rotate_about_z(world.data.body("drawer").xmat[::3], -yaw)
         speed = np.clip(1.5 * (DRAWER_TRAVEL + 0.02 - world.drawer_opening), 0, _PULL_SPEED)
         pulling = holding and world.drawer_opening < _OPEN_ENOUGH

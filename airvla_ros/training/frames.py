@@ -44,8 +44,14 @@ def digest(dataset: Dataset) -> str:
     return hashed.hexdigest()[:16]
 
 
-def _padded(prompts: Sequence[Array]) -> Tensor:
+def padded(prompts: Sequence[Array]) -> Tensor:
     return pad_sequence([torch.from_numpy(prompt) for prompt in prompts], batch_first=True, padding_value=-1)
+
+
+def masked(tokens: Tensor) -> tuple[Tensor, Tensor]:
+    """Rows from `padded`, cut to the longest of them, and which tokens are real."""
+    tokens = tokens[:, (tokens >= 0).any(0)]
+    return tokens.clamp(min=0), tokens >= 0
 
 
 class Frames:
@@ -81,7 +87,7 @@ class Frames:
                 back -= len(calm)
         self.training_rows, self.held_out_rows = usable[:front], usable[back:]
         self.training_episodes = torch.arange(len(dataset)).remainder(_HELD_OUT_EVERY).nonzero()[:, 0]
-        self._tokens = _padded(prompts)
+        self._tokens = padded(prompts)
 
     def __len__(self) -> int:
         return int(self._ends[-1])
@@ -103,15 +109,12 @@ class Frames:
 
     def prompts(self, episodes: Tensor) -> tuple[Tensor, Tensor]:
         """Padded tokens, and which of them are real. For prompts that hold no state."""
-        tokens = self._tokens[episodes]
-        tokens = tokens[:, (tokens >= 0).any(0)]
-        return tokens.clamp(min=0), tokens >= 0
+        return masked(self._tokens[episodes])
 
     def prompts_at(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         if self.manifest.prompt_form not in ("state", "padded-state"):
             return self.prompts(self.episode[rows])
-        tokens = _padded([self.tokens(row) for row in rows.tolist()])
-        return tokens.clamp(min=0), tokens >= 0
+        return masked(padded([self.tokens(row) for row in rows.tolist()]))
 
     def chunks(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """The actions from each row on, as wide as the network's, and the weight of each in the loss.

@@ -6,13 +6,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.utils.rnn import pad_sequence
 
 from airvla_ros.data.annotations import UNLABELLED, Caption
 from airvla_ros.model.network import Network
 from airvla_ros.model.scene_stem import Reader, SceneStem
 from airvla_ros.spec.network import SceneStemSize
-from airvla_ros.training.frames import Frames, model_images
+from airvla_ros.training.frames import Frames, masked, model_images, padded
 from airvla_ros.training.scene_detector import train_detector, train_inspector
 from airvla_ros.training.stages import Plan, Schedule, Stage, optimise
 
@@ -26,14 +25,12 @@ SCHEDULES = {
 
 
 def _train_reader(reader: Reader, frames: Frames, captions: Sequence[Caption], stage: Stage) -> None:
-    prompts = [torch.from_numpy(frames.tokenizer.encode(caption.text, frames.state[0].numpy())) for caption in captions]
-    tokens = pad_sequence(prompts, batch_first=True, padding_value=-1)
+    tokens = padded([frames.tokenizer.encode(caption.text, frames.state[0].numpy()) for caption in captions])
     steps = torch.tensor([caption.steps for caption in captions])
 
     def loss(batch: int) -> Tensor:
         chosen = torch.randint(len(tokens), (batch,))
-        padded = tokens[chosen][:, (tokens[chosen] >= 0).any(0)]
-        answers = zip(reader(padded.clamp(min=0), padded >= 0), steps[chosen].unbind(-1), strict=True)
+        answers = zip(reader(*masked(tokens[chosen])), steps[chosen].unbind(-1), strict=True)
         return torch.stack([functional.cross_entropy(logits.mT, wanted) for logits, wanted in answers]).sum()
 
     optimise(reader, loss, *stage)
