@@ -13,7 +13,8 @@ from peers.twist import WorldTwistStamped
 
 from airvla_ros.control.limits import stopping_distance
 from airvla_ros.nodes.adapters import flight_adapter
-from airvla_ros.nodes.graph import REFUSED, ros_arguments
+from airvla_ros.nodes.graph import ros_arguments
+from airvla_ros.spec.errors import REFUSED
 from airvla_ros.spec.robot import RobotConfig
 
 NORTH = math.pi / 2

@@ -2,19 +2,25 @@
 
 import time
 
+import numpy as np
 import pytest
 from airvla_ros.action import Execute
-from airvla_ros.msg import ActionChunk, Heartbeat
+from airvla_ros.msg import ActionChunk, Heartbeat, Observation
 from peers.rig import bare_rig, splitter_rig
 from peers.setups import SETUPS
 from rclpy.action import ActionClient
+from rclpy.executors import SingleThreadedExecutor
+from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import Image, JointState
 from std_msgs.msg import String
 from std_srvs.srv import SetBool
 
 from airvla_ros.control.flood import MESSAGE_RATE_LIMIT, STATE_RATE_LIMIT, WINDOW, FloodGuard
 from airvla_ros.nodes.camera import CameraNode
+from airvla_ros.nodes.messages import image_message, stamp_of
+from airvla_ros.nodes.shell import Executor
 from airvla_ros.nodes.simulator import PERIOD
+from airvla_ros.sim.scene import CONVENTIONS
 from airvla_ros.spec import topics
 
 
@@ -86,6 +92,34 @@ def test_the_camera_node_tells_the_splitter_of_a_flooded_camera():
         assert beats[-1].problem.startswith("camera/wrist/image_raw: flooded")
         rig.run(1.6)
         assert (publisher.get_subscription_count(), "flooded" in beats[-1].problem) == (1, False)
+
+
+@pytest.mark.skipif(Executor is SingleThreadedExecutor, reason="Humble's executor leaves the skipping to DDS's queue")
+def test_a_camera_node_that_has_fallen_behind_skips_to_the_newest_frames():
+    with bare_rig(*SETUPS["twist"]) as rig:
+        rig.add(CameraNode())
+        seen, names = [], CONVENTIONS.cameras
+        rig.aircraft.create_subscription(Observation, topics.OBSERVATION, seen.append, 10)
+        cameras = [rig.aircraft.create_publisher(Image, f"camera/{name}/image_raw", 5) for name in names]
+        rig.run(0.5)
+        for age in (3, 2, 1, 0):
+            for camera in cameras:
+                camera.publish(image_message(np.full((8, 8, 3), age, np.uint8), rig.world.time - 0.04 * age, ""))
+        rig.run(1)
+        assert [[image.data[0] for image in observation.images] for observation in seen] == [[0, 0, 0]]
+        figures = {pair.key: pair.value for pair in rig.diagnostics[-1].status[0].values}
+        assert figures["frames_skipped"] == "9"
+
+
+def test_a_flooded_clock_is_named_and_then_followed_again():
+    with splitter_rig(*SETUPS["twist"], use_sim_time=True) as rig:
+        rig.take_control()
+        publisher = rig.aircraft.create_publisher(Clock, "/clock", 1)
+        send_at(rig, 1.5 * STATE_RATE_LIMIT, 2 * WINDOW, lambda: publisher.publish(Clock(clock=stamp_of(0.1))))
+        rig.until_state("holding", "/clock: flooded")
+        assert publisher.get_subscription_count() == 0
+        rig.run(1.6)
+        assert rig.splitter.get_clock().now().nanoseconds / 1e9 == pytest.approx(rig.world.time)
 
 
 def test_a_flood_of_instructions_cancels_the_one_in_force(rig):

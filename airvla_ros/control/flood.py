@@ -1,7 +1,7 @@
 """Notice an input that sends more than a node can afford to read."""
 
 # Messages a second on any one topic.
-STATE_RATE_LIMIT = 5000  # joint states and what the autopilot reports, which real drivers send at up to 1 kHz
+STATE_RATE_LIMIT = 5000  # joint states, /clock and what the autopilot reports, which come at up to 1 kHz
 MESSAGE_RATE_LIMIT = 500  # frames, and all the rest
 
 WINDOW = 0.1

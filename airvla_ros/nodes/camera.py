@@ -19,12 +19,16 @@ class CameraNode(Shell):
         self._spec = load_interface(inputs.model_parameter(self), config)
         self._observations = self.create_publisher(msg.Observation, topics.OBSERVATION, NEWEST)
         self._heartbeats = self.create_publisher(msg.Heartbeat, topics.HEARTBEAT, RELIABLE)
-        self._matcher = Sensors(self, config, self._spec, flight_adapter(self, config.flight), self._publish).matcher
+        self._sensors = Sensors(self, config, self._spec, flight_adapter(self, config.flight), self._publish)
+        self._matcher = self._sensors.matcher
         self._matcher.instruction = inputs.instruction_parameter(self)
         inputs.subscribe_instruction(self, self._on_instruction)
         # Twice as often as a heartbeat needs, since this is also how soon a dead camera is reported.
         self.every(HEARTBEAT_PERIOD / 2, self._beat)
-        publish_diagnostics(self, self._matcher.watches, lambda: ("", {"instruction": self._matcher.instruction}))
+        publish_diagnostics(self, self._matcher.watches, self._summary)
+
+    def _summary(self) -> tuple[str, dict[str, object]]:
+        return "", {"instruction": self._matcher.instruction, "frames_skipped": self._sensors.frames_skipped}
 
     def _on_instruction(self, instruction: str, refusal: str) -> None:
         self._matcher.instruction = instruction

@@ -7,13 +7,13 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from airvla_ros.engines.remote_or_local import load_interface
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.resources import share_folder
 from airvla_ros.spec.robot import RobotConfig
 
 Parameters = dict[str, str | int | bool]
 
-REFUSED = 2  # the exit code of a node that will not start
 SIMULATION_DOMAIN = 87
 PROFILE = "FASTRTPS_DEFAULT_PROFILES_FILE"
 _OTHER_DDS_SETTINGS = ("FASTDDS_DEFAULT_PROFILES_FILE", "ROS_DISCOVERY_SERVER", "ROS_STATIC_PEERS", "CYCLONEDDS_URI")
@@ -91,8 +91,6 @@ def _node(name: str, parameters: Parameters, essential: bool = False) -> NodeSpe
 
 
 def flight_nodes(model: str, config: str, provider: str, shared: Parameters, splitter: Parameters) -> list[NodeSpec]:
-    from airvla_ros.engines.remote_or_local import load_interface  # the splitter imports this file
-
     # Refuse here what can be seen at once, before any process starts.
     load_interface(model, RobotConfig.load(config))
     shared = shared | {"config": config}

@@ -8,8 +8,8 @@ from launch.actions import DeclareLaunchArgument, OpaqueFunction, Shutdown
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 
-from airvla_ros.nodes.graph import REFUSED, Graph, NodeSpec
-from airvla_ros.spec.errors import InputError
+from airvla_ros.nodes.graph import Graph, NodeSpec
+from airvla_ros.spec.errors import REFUSED, InputError
 
 _MEANINGS = {
     "model": "A bundle's folder, a shipped model's name, or a ws:// address",

@@ -9,7 +9,8 @@ import time
 from collections.abc import Callable
 from typing import IO
 
-from airvla_ros.nodes.graph import REFUSED, Graph, ros_arguments
+from airvla_ros.nodes.graph import Graph, ros_arguments
+from airvla_ros.spec.errors import REFUSED
 from airvla_ros.spec.progress import console
 
 _PR_SET_PDEATHSIG = 1

@@ -35,6 +35,8 @@ class Sensors:
         self._node, self._spec, self._deliver = node, spec, deliver
         self.matcher = Matcher(config, spec.cameras, Proprioception(config, spec.state_fields, flight.odometry_name))
         self._cameras = {name: config.camera(name) for name in spec.cameras}
+        self._waiting: dict[str, bytes] = {}  # each camera's newest frame, until it is decoded
+        self.frames_skipped = 0
         self._inlets = {name: self._subscribe(name, camera) for name, camera in self._cameras.items()}
         inputs.subscribe_joints(node, config, self.matcher.body, self._match)
         flight.subscribe_odometry(self._on_odometry)
@@ -43,7 +45,7 @@ class Sensors:
     def _subscribe(self, name: str, camera: Camera) -> Inlet:
         kind = sensor_msgs.CompressedImage if camera.compressed else sensor_msgs.Image
         # As bytes, whose pixels are then read in place; rclpy would copy each frame once more.
-        receive = functools.partial(self._on_frame, name, camera)
+        receive = functools.partial(self._on_frame, name)
         return self._node.intake.subscribe(
             kind, camera.topic, receive, _RELIABLE if camera.reliable else SENSOR, raw=True
         )
@@ -63,13 +65,23 @@ class Sensors:
         stamp, pixels = frame_from(payload, camera.compressed, least_side(*fit))
         return stamp, fit_square(pixels, *fit)
 
-    def _on_frame(self, name: str, camera: Camera, payload: bytes) -> None:
+    def _on_frame(self, name: str, payload: bytes) -> None:
         if not self._node.active:
             return
-        try:
-            self.matcher.add_image(name, functools.partial(self._decode, camera, payload), self._node.now())
-        except InputError as error:
-            self._node.warn(camera.topic, str(error))
+        # Decoding goes to the back of the queue, so a node that falls behind skips to the newest frames.
+        if not self._waiting:
+            self._node.executor.create_task(self._add_frames)
+        self.frames_skipped += name in self._waiting
+        self._waiting[name] = payload
+
+    def _add_frames(self) -> None:
+        frames, self._waiting = self._waiting, {}
+        for name, payload in frames.items():
+            camera = self._cameras[name]
+            try:
+                self.matcher.add_image(name, functools.partial(self._decode, camera, payload), self._node.now())
+            except InputError as error:
+                self._node.warn(camera.topic, str(error))
         self._match()
 
     def _on_odometry(self, stamp: float, odometry: Odometry) -> None:

@@ -14,11 +14,12 @@ from rclpy.clock import Clock, ClockType
 from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
 from rclpy.qos import QoSProfile, ReliabilityPolicy
 from rclpy.signals import SignalHandlerOptions
+from rosgraph_msgs import msg as rosgraph_msgs
 
+from airvla_ros.control.flood import STATE_RATE_LIMIT
 from airvla_ros.control.watch import Instant
-from airvla_ros.nodes.graph import REFUSED
 from airvla_ros.nodes.intake import Intake
-from airvla_ros.spec.errors import InputError
+from airvla_ros.spec.errors import REFUSED, InputError
 from airvla_ros.spec.memory import keep_freed_buffers
 
 try:
@@ -47,6 +48,13 @@ class Shell(LifecycleNode):
         self._steady_clock = Clock(clock_type=ClockType.STEADY_TIME)
         self._warned_at: dict[str, float] = {}
         self.intake = Intake(self)
+        self._limit_clock()
+
+    def _limit_clock(self) -> None:
+        """With `use_sim_time`, rclpy has subscribed to /clock by itself. Read it through the intake instead."""
+        for own in [own for own in self.subscriptions if own.msg_type is rosgraph_msgs.Clock]:
+            self.intake.subscribe(own.msg_type, own.topic, own.callback, own.qos_profile, STATE_RATE_LIMIT)
+            self.destroy_subscription(own)
 
     def parameter(self, name: str, default: T, description: str) -> T:
         descriptor = ParameterDescriptor(description=description, read_only=True)

@@ -52,6 +52,8 @@ class SplitterNode(Shell):
             flight.subscribe_mode(lambda problem: supervisor.set_mode(problem, self.now()))
         self.every(self._period, self._on_timer)
         publish_diagnostics(self, supervisor.watches, self._summary)
+        # rclpy's first line in the log takes over a tick, so it must not be the one that says "flying".
+        self.get_logger().info("ready" if self._starts_enabled else f"ready for {topics.ENABLE} or {topics.EXECUTE}")
 
     def set_active(self, active: bool) -> None:
         super().set_active(active)

@@ -26,7 +26,7 @@ from airvla_ros.spec.resources import share_folder
 from airvla_ros.spec.signals import ActionChunk
 from peers.arms import JOINTS
 
-_HOPS = 5  # from a frame to an observation, its inference, a chunk, a command and its answer
+_HOPS = 6  # from a frame to its decoding, an observation, its inference, a chunk, a command and its answer
 
 
 def edited(name, folder, **sections):
@@ -155,10 +155,10 @@ class Rig:
 
 
 @contextlib.contextmanager
-def bare_rig(config, parts, seed=0, start=None, blind=True):
+def bare_rig(config, parts, seed=0, start=None, blind=True, **parameters):
     """The stand-in alone, made of an autopilot, an arm and a gripper."""
     task = pick_and_place(seed)
-    parameters = {"config": config, "model": "nano", "seed": seed, "instruction": task.instruction}
+    parameters |= {"config": config, "model": "nano", "seed": seed, "instruction": task.instruction}
     with contextlib.ExitStack() as stack:
         rclpy.init(args=ros_arguments("rig", "", parameters | {"start_type_description_service": False}))
         stack.callback(rclpy.shutdown)
@@ -180,9 +180,9 @@ def bare_rig(config, parts, seed=0, start=None, blind=True):
 
 
 @contextlib.contextmanager
-def splitter_rig(config, parts, yaw=2.2):
+def splitter_rig(config, parts, yaw=2.2, **parameters):
     """With the splitter. The test stands in for the camera and action nodes."""
-    with bare_rig(config, parts, start=(0.3, -0.2, 2, yaw)) as rig:
+    with bare_rig(config, parts, start=(0.3, -0.2, 2, yaw), **parameters) as rig:
         rig.splitter = rig.add(SplitterNode())
         rig.beat_for("camera", "action")
         rig.run(0.1)
