@@ -1,6 +1,7 @@
 """The commands, as a user runs them."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -80,3 +81,12 @@ def test_a_refusal_is_short_and_names_its_cause(arguments, cause):
     assert (finished.returncode, finished.stdout) == (2, "")
     assert cause in finished.stderr
     assert len(finished.stderr.splitlines()) <= 2
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_reader_that_leaves_early_is_no_error(unbuffered):
+    command = [sys.executable, "-m", "airvla_ros", "inspect", "nano"]
+    environment = os.environ | {"PYTHONUNBUFFERED": unbuffered}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=environment) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 141)

@@ -89,7 +89,9 @@ def test_an_unknown_name_is_answered_with_the_shipped_ones():
 
 def test_a_manifest_as_windows_saves_it_reads_the_same(tmp_path):
     nano = Bundle.open("nano").manifest
-    text = json.dumps(nano.model_dump() | {"step_rate": "1e1"}, indent="\t").replace("\n", "\r\n")
+    text = json.dumps(nano.model_dump() | {"step_rate": "1e1", "format_version": "1"}, indent="\t").replace(
+        "\n", "\r\n"
+    )
     for encoding in ("utf-8-sig", "utf-16"):
         (tmp_path / MANIFEST_FILE).write_bytes(text.encode(encoding))
         assert Bundle.open(tmp_path).manifest == nano

@@ -1,11 +1,14 @@
 """The `airvla` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
 import importlib
+import os
+import select
+import signal
 import sys
 
 from cyclopts import App, CycloptsError
 
-from airvla_ros.spec.errors import InputError
+from airvla_ros.spec.errors import REFUSED, InputError
 
 _COMMANDS = (
     "demo",
@@ -33,6 +36,13 @@ _EXTRAS = {
 }
 
 
+def _reader_has_left() -> bool:
+    """As `head` does, which is no error. Any other broken pipe is one."""
+    output = select.poll()
+    output.register(sys.stdout, select.POLLERR)
+    return bool(output.poll(0))
+
+
 def main() -> None:
     # As plain text, since a Markdown parser would only slow `--help` down.
     app = App(
@@ -42,14 +52,19 @@ def main() -> None:
         app.command(importlib.import_module(f"{__name__}.{name}").command, name=name.rstrip("_"))
     try:
         command, arguments, _ = app.parse_args(print_error=False, exit_on_error=False)
-        sys.exit(command(*arguments.args, **arguments.kwargs))
+        code = command(*arguments.args, **arguments.kwargs)
+        sys.stdout.flush()
+        sys.exit(code)
     except (CycloptsError, InputError, OSError) as error:
+        if isinstance(error, BrokenPipeError) and _reader_has_left():
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits
+            sys.exit(128 + signal.SIGPIPE)
         reason = str(error)
     except ModuleNotFoundError as error:
         if error.name not in _EXTRAS:
             raise
         reason = f"this needs {error.name}, which the extra [{_EXTRAS[error.name]}] installs"
     except KeyboardInterrupt:
-        sys.exit(130)
+        sys.exit(128 + signal.SIGINT)
     print(f"airvla: {reason}", file=sys.stderr)
-    sys.exit(2)
+    sys.exit(REFUSED)

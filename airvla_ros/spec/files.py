@@ -42,6 +42,9 @@ def read_tree(path: Path) -> Any:
                 raise ValueError(f"larger than {MAX_DOCUMENT_BYTES // 1024} KB")
         if (tree := YAML(typ="safe", pure=True).load(content)) is None:
             raise ValueError("the file is empty")
+        # A version is compared as it stands, where pydantic would convert any other quoted number.
+        if isinstance(tree, dict) and isinstance(version := tree.get("format_version"), str) and version.isdecimal():
+            tree["format_version"] = int(version)
         return tree
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
