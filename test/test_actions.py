@@ -10,7 +10,7 @@ from airvla_ros.transforms.actions import (
     actions_from_si,
     actions_to_si,
     denormalise,
-    fit_normalisation,
+    normalisation_between,
     normalise,
     state_from_si,
 )
@@ -66,6 +66,6 @@ def test_every_convention_converts_both_ways(values):
 
 def test_a_joint_that_hardly_moves_does_not_magnify_noise():
     rows = np.column_stack([np.linspace(0, 100, 101), np.linspace(1.5686, 1.5696, 101), np.zeros(101)])
-    statistics = fit_normalisation(rows)
+    statistics = normalisation_between(*np.quantile(rows, (0.01, 0.99), axis=0), least_scale=0.01)
     np.testing.assert_allclose(normalise(np.array([99, 1.5701, 0.001]), statistics), [1, 0.1, 0.1], atol=1e-4)
     np.testing.assert_allclose(denormalise(normalise(rows, statistics), statistics), rows, atol=1e-4)

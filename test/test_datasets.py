@@ -25,7 +25,7 @@ from airvla_ros.spec.files import write_document
 from airvla_ros.spec.presets import AIRVLA_EVALUATED, AIRVLA_RECORDED
 from airvla_ros.spec.signals import ActionChunk
 from airvla_ros.training.examples import recorded_examples
-from airvla_ros.transforms.actions import actions_to_si, denormalise, fit_normalisation, normalise, state_from_si
+from airvla_ros.transforms.actions import actions_to_si, denormalise, normalisation_between, normalise, state_from_si
 
 every_format = pytest.mark.parametrize("write", WRITERS.values(), ids=WRITERS)
 
@@ -104,7 +104,8 @@ def test_our_own_data_keeps_the_numbers_that_checkpoints_hold(tmp_path):
     dataset = open_dataset(_collected(tmp_path, 5))
     episodes = [dataset.read(index) for index in range(5)]
     rows = (np.concatenate([getattr(episode, kind) for episode in episodes]) for kind in ("state", "action"))
-    assert normalisations(dataset) == tuple(map(fit_normalisation, rows))
+    ends = (np.quantile(part.astype(np.float64), (0.01, 0.99), axis=0) for part in rows)
+    assert normalisations(dataset) == tuple(normalisation_between(low, high, 0.01) for low, high in ends)
     assert (dataset.conventions, list(episodes[0].labels)) == (CONVENTIONS, ["disturbed"])
 
 

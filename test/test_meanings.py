@@ -47,4 +47,6 @@ def test_without_the_encoder_new_words_are_refused_and_known_ones_work(monkeypat
     assert not caplog.text
     assert tokenizer.unknown_words("put the smoothie on the plate") == ["smoothie"]
     assert "airvla fetch" in caplog.text
+    monkeypatch.setattr(meanings, "encoder_files", lambda download: pytest.fail("it looked for the encoder again"))
+    assert tokenizer.unknown_words("put the pastry on the plate") == ["pastry"]
     assert not list(tmp_path.rglob("*.onnx"))

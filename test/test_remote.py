@@ -17,7 +17,6 @@ from websockets.sync.server import serve
 from airvla_ros.engines.policy import Policy
 from airvla_ros.engines.remote import RemotePolicy
 from airvla_ros.engines.remote_or_local import load_policy
-from airvla_ros.engines.remote_wire import rows_of
 from airvla_ros.evaluation.rollouts import Conditions
 from airvla_ros.evaluation.scoring import evaluate
 from airvla_ros.evaluation.trials import deal
@@ -27,6 +26,7 @@ from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.presets import AIRVLA_EVALUATED
 from airvla_ros.spec.robot import Remote, RobotConfig
 from airvla_ros.spec.signals import Odometry
+from airvla_ros.transforms.actions import rows_of
 
 FOREIGN = AIRVLA_EVALUATED.model_dump(mode="json") | {
     "cameras": ["drone", "wrist"],

@@ -23,11 +23,12 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from airvla_ros.engines.policy import Policy
-from airvla_ros.engines.remote_wire import MAX_MESSAGE_BYTES, chunk_of, rows_of
+from airvla_ros.engines.remote_wire import MAX_MESSAGE_BYTES
 from airvla_ros.serving.access import Access
 from airvla_ros.serving.dialects import Evaluator
 from airvla_ros.serving.server import MAX_CLIENTS, PolicyServer
 from airvla_ros.spec.errors import InputError
+from airvla_ros.transforms.actions import chunk_of, rows_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:connect\\(\\) must be used:DeprecationWarning")  # openpi's client
 

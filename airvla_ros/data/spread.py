@@ -3,7 +3,8 @@
 import numpy as np
 
 from airvla_ros.spec.signals import Array
-from airvla_ros.transforms.actions import QUANTILES
+
+_QUANTILES = (0.01, 0.99)
 
 
 class Spread:
@@ -40,7 +41,7 @@ class Spread:
         """The 1st and the 99th, to the last bit as NumPy gives them."""
         rows = self._sorted()
         dropped = self._count - len(rows)
-        (low, low_part), (high, high_part) = (divmod((self._count - 1) * quantile, 1) for quantile in QUANTILES)
+        (low, low_part), (high, high_part) = (divmod((self._count - 1) * quantile, 1) for quantile in _QUANTILES)
         if dropped:
             low, high = min(low, self._tail - 2), max(high - dropped, self._tail)
         return _between(rows, int(low), low_part), _between(rows, int(high), high_part)

@@ -1,7 +1,6 @@
 """From what the aircraft senses to what it should do next."""
 
 import logging
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal, cast
 
@@ -9,14 +8,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from airvla_ros.control.timeline import overlap
+from airvla_ros.engines.base_policy import BasePolicy, Query
 from airvla_ros.engines.engine import Engine, Inputs
 from airvla_ros.engines.loading import EngineName, load_engine
-from airvla_ros.engines.views import model_views
+from airvla_ros.engines.remote_or_local import is_remote
 from airvla_ros.spec.bundle import TOKENIZER_FILE, Bundle, Precision, Provider
-from airvla_ros.spec.conventions import UAV_SIZE
 from airvla_ros.spec.errors import InputError
-from airvla_ros.spec.signals import ActionChunk, Array, Odometry
-from airvla_ros.transforms.actions import actions_from_si, actions_to_si, denormalise, normalise, state_from_si
+from airvla_ros.spec.interface import Interface
+from airvla_ros.spec.signals import Array
+from airvla_ros.transforms.actions import actions_from_si, denormalise, normalise, state_from_si
 from airvla_ros.transforms.prompt import Tokenizer, load_tokenizer
 
 _log = logging.getLogger(__name__)
@@ -33,10 +33,11 @@ def _only(expert: int, experts: int) -> Array:
     return np.where(np.arange(1, experts + 1) == expert, 0, _SHUT).astype(np.float32)
 
 
-class Policy:
+class Policy(BasePolicy):
     """Not thread-safe: its engine reuses one set of buffers."""
 
     def __init__(self, bundle: Bundle, engine: Engine) -> None:
+        super().__init__(Interface.of(bundle.manifest))
         self.spec = bundle.manifest
         self.engine = engine
         self._loaded_tokenizer = load_tokenizer(bundle)
@@ -59,7 +60,7 @@ class Policy:
         A ws:// address gives a stand-in with the same `infer` and `spec`.
         `expert`, counted from 1 as in the paper's Table 4, gets all of the router's weight.
         """
-        if "://" in str(model):
+        if is_remote(str(model)):
             if expert is not None:
                 raise InputError("the expert of a remote model is for its server to choose")
             from airvla_ros.engines.remote import RemotePolicy
@@ -79,39 +80,26 @@ class Policy:
         # Three-digit bins make the longest prompt.
         self._tokenizer.encode(instruction, np.ones(self.spec.state_size, np.float32))
 
-    def infer(
-        self,
-        images: Mapping[str, ArrayLike],
-        state: ArrayLike,
-        instruction: str,
-        seed: int | None = None,
-        odometry: Odometry | None = None,
-        previous: ActionChunk | None = None,
-        stamp: float = 0.0,
-        delay: float = 0.0,
-    ) -> ActionChunk:
-        """`stamp` is the observation's time. A `previous` chunk, which flies for `delay` more seconds, is joined."""
+    def _answer(self, query: Query) -> tuple[Array, Array]:
         spec = self.spec
-        self._warn_once(instruction)
-        state = self._checked_state(state)
-        yaw = odometry.yaw if odometry else None
-        normalised = normalise(state_from_si(state, spec), spec.state_normalisation)
+        self._warn_once(query.instruction)
+        normalised = normalise(state_from_si(query.state, spec), spec.state_normalisation)
+        rng = self._rng if query.seed is None else np.random.default_rng(query.seed)
         inputs = Inputs.unguided(
-            np.stack(model_views(images, spec.cameras, spec.network.image_size, spec.resize_filter)),
-            self._tokenizer.encode(instruction, normalised),
+            np.stack(query.views),
+            self._tokenizer.encode(query.instruction, normalised),
             normalised,
-            (self._rng if seed is None else np.random.default_rng(seed)).standard_normal(self._chunk_shape, np.float32),
+            rng.standard_normal(self._chunk_shape, np.float32),
         )
-        if previous is not None and previous.instruction == instruction:
-            rows, pull = overlap(previous, stamp + np.arange(spec.network.horizon) / spec.step_rate, delay)
-            guide = normalise(actions_from_si(rows, state, yaw, spec), spec.action_normalisation)
+        if query.previous:
+            times = query.stamp + np.arange(spec.network.horizon) / spec.step_rate
+            rows, pull = overlap(query.previous, times, query.delay)
+            guide = normalise(actions_from_si(rows, query.state, query.yaw, spec), spec.action_normalisation)
             plausible = np.abs(guide) < _FARTHEST_GUIDE
             inputs.guide[:, : spec.action_size] = np.where(plausible, guide, 0)
             inputs.pull[:, : spec.action_size] = pull[:, None] * plausible
         actions, weights = self.engine.run(inputs)
-        rows = actions_to_si(denormalise(actions[:, : spec.action_size], spec.action_normalisation), state, yaw, spec)
-        uav, joints, gripper = rows[:, :UAV_SIZE], rows[:, UAV_SIZE:-1], rows[:, -1]
-        return ActionChunk(uav, joints, gripper, weights, spec.joint_names, 1 / spec.step_rate, instruction, stamp)
+        return denormalise(actions[:, : spec.action_size], spec.action_normalisation), weights
 
     def grasp_features(self) -> Array:
         """f_grasp of the last chunk, one row a step."""
@@ -148,13 +136,3 @@ class Policy:
         if instruction != self._looked_over and (unknown := self._tokenizer.unknown_words(instruction)):
             _log.warning("the model does not know %s, and the nodes would not fly this instruction", unknown[:5])
         self._looked_over = instruction
-
-    def _checked_state(self, state: ArrayLike) -> Array:
-        values, fields = np.asarray(state, np.float64), self.spec.state_fields
-        if values.shape != (len(fields),):
-            raise InputError(
-                f"the state has shape {list(values.shape)}; it needs {len(fields)} values: {', '.join(fields)}"
-            )
-        if not (finite := np.isfinite(values)).all():
-            raise InputError(f"the position of {fields[finite.argmin()]} is not finite")
-        return values

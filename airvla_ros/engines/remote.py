@@ -2,28 +2,26 @@
 
 import time
 import weakref
-from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
+from airvla_ros.engines.base_policy import BasePolicy, Query
 from airvla_ros.engines.remote_link import Link
-from airvla_ros.engines.remote_wire import chunk_of, numbers, rows_of
-from airvla_ros.engines.views import model_views
+from airvla_ros.engines.remote_wire import numbers
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.files import validate
 from airvla_ros.spec.interface import ServedModel
 from airvla_ros.spec.robot import Remote
-from airvla_ros.spec.signals import ActionChunk, Array, Odometry
-from airvla_ros.transforms.actions import actions_to_si, state_from_si
+from airvla_ros.spec.signals import Array
+from airvla_ros.transforms.actions import rows_of, state_from_si
 from airvla_ros.transforms.prompt import clean_instruction
 
 _RETRY_PERIOD = 0.25
 
 
-class RemotePolicy:
+class RemotePolicy(BasePolicy):
     """Used as `Policy` is. When the link fails `infer` refuses, and a later call connects again."""
 
     def __init__(self, address: str, settings: Remote | None = None) -> None:
@@ -31,6 +29,7 @@ class RemotePolicy:
         self._failure, self._failed_at = "", 0.0
         self.engine = SimpleNamespace(description=f"the server at {address}")
         self.spec = self._connect()
+        super().__init__(self.spec)
 
     def _connect(self) -> ServedModel:
         self._link = Link(self._address)
@@ -45,40 +44,29 @@ class RemotePolicy:
         """Only the server knows the model's words. Ours refuses others at `infer`."""
         clean_instruction(instruction)
 
-    def infer(
-        self,
-        images: Mapping[str, ArrayLike],
-        state: ArrayLike,
-        instruction: str,
-        seed: int | None = None,
-        odometry: Odometry | None = None,
-        previous: ActionChunk | None = None,
-        stamp: float = 0.0,
-        delay: float = 0.0,
-    ) -> ActionChunk:
-        """Only our own server takes `seed` and `previous`."""
-        spec, yaw = self.spec, odometry.yaw if odometry else None
-        state = numbers(np.asarray(state, np.float64), "state", (spec.state_size,))
-        request = self._request(images, state, instruction)
-        if "airvla" in self._link.greeting:
-            request |= {"seed": seed, "yaw": yaw}
-            if previous is not None and previous.instruction == instruction:
-                request |= {"previous": rows_of(previous), "previous_age": stamp - previous.stamp, "delay": delay}
+    def _answer(self, query: Query) -> tuple[Array, Array | None]:
+        request = self._request(query)
+        if "airvla" in self._link.greeting:  # only our own server takes these
+            request |= {"seed": query.seed, "yaw": query.yaw}
+            if previous := query.previous:
+                age = query.stamp - previous.stamp
+                request |= {"previous": rows_of(previous), "previous_age": age, "delay": query.delay}
         reply = self._exchange(request)
         try:
-            actions = numbers(reply.get("actions"), "actions", (None, spec.action_size))
+            actions = numbers(reply.get("actions"), "actions", (None, self.spec.action_size))
             weights = reply.get("expert_weights")
             weights = numbers(weights, "expert_weights", (len(actions), None)) if getattr(weights, "size", 0) else None
         except InputError as error:
             raise InputError(f"the reply of {self._address}: {error}") from error
-        return chunk_of(actions_to_si(actions, state, yaw, spec), spec, instruction, stamp, weights)
+        return actions, weights
 
-    def _request(self, images: Mapping[str, ArrayLike], state: Array, instruction: str) -> dict[str, Any]:
+    def _request(self, query: Query) -> dict[str, Any]:
         spec = self.spec
-        values = state_from_si(state, spec).astype(np.float32)
-        parts: dict[tuple[str, ...], object] = {spec.state_key: values, spec.prompt_key: clean_instruction(instruction)}
-        views = model_views(images, spec.cameras, spec.image_size, spec.resize_filter)
-        for camera, view in zip(spec.cameras, views, strict=True):
+        parts: dict[tuple[str, ...], object] = {
+            spec.state_key: state_from_si(query.state, spec).astype(np.float32),
+            spec.prompt_key: clean_instruction(query.instruction),
+        }
+        for camera, view in zip(spec.cameras, query.views, strict=True):
             parts[spec.image_key(camera)] = view.transpose(2, 0, 1) if spec.image_layout == "chw" else view
         request: dict[str, Any] = {}
         for (*parents, key), value in parts.items():

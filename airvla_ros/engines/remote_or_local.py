@@ -16,7 +16,8 @@ AnyPolicy: TypeAlias = "Policy | RemotePolicy"
 
 
 def is_remote(model: str) -> bool:
-    return model.startswith(("ws://", "wss://"))
+    """Any scheme counts, so that http:// is refused as a wrong address and not as a missing folder."""
+    return "://" in model
 
 
 def load_policy(model: str, config: RobotConfig, **options: Any) -> AnyPolicy:

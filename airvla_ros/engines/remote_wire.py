@@ -6,9 +6,8 @@ from typing import Any
 import msgpack
 import numpy as np
 
-from airvla_ros.spec.conventions import UAV_SIZE, Conventions
 from airvla_ros.spec.errors import InputError, one_line
-from airvla_ros.spec.signals import ActionChunk, Array
+from airvla_ros.spec.signals import Array
 
 MAX_MESSAGE_BYTES = 32 << 20
 MAX_CONTAINERS = 512  # maps and lists in a message, which also bounds its depth
@@ -97,16 +96,3 @@ def _plain(value: object, depth: int) -> bool:
     if isinstance(value, list):
         return depth > 0 and all(_plain(item, depth - 1) for item in value)
     return isinstance(value, int | float) or (isinstance(value, np.ndarray) and not value.ndim)
-
-
-def rows_of(chunk: ActionChunk) -> Array:
-    return np.column_stack([chunk.uav, chunk.joints, chunk.gripper])
-
-
-def chunk_of(
-    rows: Array, spec: Conventions, instruction: str, stamp: float, weights: Array | None = None
-) -> ActionChunk:
-    """`rows` are in SI units."""
-    uav, joints, gripper = np.split(rows, [UAV_SIZE, -1], axis=1)
-    weights = np.zeros((len(rows), 0)) if weights is None else weights
-    return ActionChunk(uav, joints, gripper[:, 0], weights, spec.joint_names, 1 / spec.step_rate, instruction, stamp)

@@ -4,8 +4,6 @@ import base64
 from collections.abc import Iterable
 from xml.etree.ElementTree import Element, tostring
 
-from airvla_ros.evaluation.replay.charts import tag
-
 _POLICY = "default-src 'none'; img-src data:; media-src data:; style-src 'unsafe-inline'"
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c2128; max-width: 1140px; margin: 2rem auto; padding: 0 1rem }
@@ -18,6 +16,14 @@ figure { margin: 0 }
 figcaption { font-size: 13px; overflow-wrap: anywhere }
 """
 _COLOURS = ("#0969da", "#1a7f37", "#8250df", "#d1660f", "#cf222e")
+
+
+def tag(kind: str, /, *children: Element, text: str | None = None, **attributes: object) -> Element:
+    """`class_` and `stroke_width` stand for `class` and `stroke-width`."""
+    element = Element(kind, {key.rstrip("_").replace("_", "-"): str(value) for key, value in attributes.items()})
+    element.text = text
+    element.extend(children)
+    return element
 
 
 def expert_colour(index: int) -> str:

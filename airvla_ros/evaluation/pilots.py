@@ -16,6 +16,7 @@ from airvla_ros.spec.bundle import MEANINGS_FILE
 from airvla_ros.spec.conventions import UAV_SIZE
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.signals import ActionChunk, Array
+from airvla_ros.transforms.actions import chunk_of
 from airvla_ros.transforms.meanings import encoder_files
 
 _SCRIPTED_STEPS = 10
@@ -59,16 +60,7 @@ class ScriptedPilot:
 
     def plan(self, look: Look) -> ActionChunk:
         rows = np.tile(self._script(look.world), (_SCRIPTED_STEPS, 1))
-        return ActionChunk(
-            uav=rows[:, :UAV_SIZE],
-            joints=rows[:, UAV_SIZE:-1],
-            gripper=rows[:, -1],
-            expert_weights=rows[:, :0],
-            joint_names=CONVENTIONS.joint_names,
-            step=1 / CONVENTIONS.step_rate,
-            instruction=look.world.task.instruction,
-            stamp=look.stamp,
-        )
+        return chunk_of(rows, CONVENTIONS, look.world.task.instruction, look.stamp)
 
     def grasp_features(self) -> Array:
         raise InputError("a script has no grasp features")

@@ -10,6 +10,7 @@ import numpy as np
 from airvla_ros.control.supervisor import State, Supervisor
 from airvla_ros.control.watch import Instant
 from airvla_ros.engines.remote_or_local import load_policy
+from airvla_ros.evaluation.delay import ROUNDING, DelayedChunks, chunk_seed
 from airvla_ros.evaluation.flight import fly_over_ros
 from airvla_ros.evaluation.pilots import YARDSTICKS, Look, Pilot, PolicyPilot, ScriptedPilot
 from airvla_ros.evaluation.trials import Trial
@@ -99,33 +100,38 @@ def rollout(conditions: Conditions, with_grasp: bool, trial: Trial) -> Flight:
     supervisor.set_instruction(task.instruction, Instant(0, 0))
     supervisor.enable(Instant(0, 0))
     period = 1 / config.timing.command_rate
-    pending: ActionChunk | None = None
     next_look = np.inf if refusal else 0.0
     velocities: list[Array] = []
     moments: list[Moment] = []
     poses: dict[float, Array] = {}
+
+    def plan(now: Instant) -> ActionChunk | None:
+        nonlocal next_look
+        # Nothing enables a halted supervisor again, so its chunks would all be dropped.
+        if supervisor.state is State.HALTED or now.steady < next_look - ROUNDING:
+            return None
+        next_look = now.steady + _CAMERA_PERIOD
+        previous = supervisor.chunk if conditions.execution == "guided" else None
+        seed = chunk_seed(trial.seed, len(velocities))
+        chunk = pilot.plan(Look(world, cameras, state, seed, previous, now.ros, conditions.delay))
+        grasp = pilot.grasp_features().astype(np.float16) if with_grasp else None
+        moments.append(Moment(now.steady, referee.phase, referee.grip, chunk.expert_weights[0], grasp))
+        return chunk
+
+    def deliver(chunk: ActionChunk, now: Instant) -> None:
+        nonlocal next_look
+        if conditions.execution == "stop-and-wait":  # play all of it from its start, and only then look again
+            chunk, next_look = replace(chunk, stamp=now.ros), now.steady + chunk.step * len(chunk.uav)
+        supervisor.add_chunk(chunk, now)
+
+    chunks = DelayedChunks(conditions.delay, plan, deliver)
     time_limit = _FUMBLE_SECONDS if trial.fumbled else task.time_limit
     while (time := world.time) < time_limit and not referee.success:
         now, state = Instant(_START_TIME + time, time), world.sensed_state
         supervisor.body.add_joints(now.ros, CONVENTIONS.state_fields, state.tolist(), now)
         supervisor.add_odometry(now.ros, world.odometry, now)
-        # Nothing enables a halted supervisor again, so its chunks would all be dropped.
-        looks = supervisor.state is not State.HALTED
-        for _ in range(2):  # take the chunk that is due, look, and take that one too if it has no delay
-            if pending and now.ros >= pending.stamp + conditions.delay - 1e-6:
-                if conditions.execution == "stop-and-wait":  # play all of it from its start, and only then look again
-                    pending = replace(pending, stamp=now.ros)
-                    next_look = time + pending.step * len(pending.uav)
-                supervisor.add_chunk(pending, now)
-                pending = None
-            if looks and pending is None and time >= next_look - 1e-6:
-                previous = supervisor.chunk if conditions.execution == "guided" else None
-                seed = trial.seed * 100_003 + len(velocities)
-                pending = pilot.plan(Look(world, cameras, state, seed, previous, now.ros, conditions.delay))
-                grasp = pilot.grasp_features().astype(np.float16) if with_grasp else None
-                moments.append(Moment(time, referee.phase, referee.grip, pending.expert_weights[0], grasp))
-                next_look = time + _CAMERA_PERIOD
-        if len(poses) * _CAMERA_PERIOD <= time + 1e-6:
+        chunks.tick(now)
+        if len(poses) * _CAMERA_PERIOD <= time + ROUNDING:
             poses[time] = world.data.qpos.astype(np.float32)
         command = supervisor.tick(now)
         if trial.fumbled and time % _FUMBLE_PERIOD > _FUMBLE_PERIOD / 2:

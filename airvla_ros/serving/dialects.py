@@ -8,14 +8,13 @@ import numpy as np
 
 from airvla_ros.control.timeline import rows_at
 from airvla_ros.engines.policy import Policy
-from airvla_ros.engines.remote_wire import rows_of
 from airvla_ros.serving.requests import extras, observation
 from airvla_ros.spec.conventions import UAV_SIZE
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.interface import Interface, ServedModel
 from airvla_ros.spec.presets import AIRVLA_EVALUATED
 from airvla_ros.spec.signals import ActionChunk, Array
-from airvla_ros.transforms.actions import actions_from_si
+from airvla_ros.transforms.actions import actions_from_si, rows_of
 
 _log = logging.getLogger(__name__)
 _EVALUATOR_CAMERAS = {

@@ -6,10 +6,11 @@ from typing import Any
 import cv2
 import numpy as np
 
-from airvla_ros.engines.remote_wire import chunk_of, numbers
+from airvla_ros.engines.remote_wire import numbers
 from airvla_ros.spec.conventions import Conventions
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.signals import Array, Odometry
+from airvla_ros.transforms.actions import chunk_of
 from airvla_ros.transforms.prompt import clean_instruction
 from airvla_ros.transforms.resize import check_size
 

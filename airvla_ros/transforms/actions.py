@@ -7,22 +7,15 @@ import numpy as np
 from airvla_ros.spec.bundle import Normalisation
 from airvla_ros.spec.conventions import UAV_SIZE, Conventions
 from airvla_ros.spec.errors import InputError
-from airvla_ros.spec.signals import Array
+from airvla_ros.spec.signals import ActionChunk, Array
 from airvla_ros.transforms.frames import rotate_about_z
 
-QUANTILES = (0.01, 0.99)
 # Keeps a dimension that hardly moves in the data from magnifying noise. In m/s, rad/s and rad.
 _LEAST_SCALE = 0.01
 
 
 def normalisation_between(low: Array, high: Array, least_scale: Array | float) -> Normalisation:
     return Normalisation(centre=tuple((low + high) / 2), scale=tuple(np.maximum((high - low) / 2, least_scale)))
-
-
-def fit_normalisation(rows: Array) -> Normalisation:
-    """Map the 1st to 99th percentile of each column onto -1 to 1. The rows are in SI units."""
-    low, high = np.quantile(rows.astype(np.float64), QUANTILES, axis=0)
-    return normalisation_between(low, high, _LEAST_SCALE)
 
 
 def least_scales(conventions: Conventions) -> Array:
@@ -98,3 +91,16 @@ def actions_from_si(rows: Array, state: Array, yaw: float | None, conventions: C
         joints = joints - state[:-1]
     slope, intercept = _gripper_line(conventions)
     return np.hstack([uav / uav_factors(conventions), joints, (gripper - intercept) / slope])
+
+
+def rows_of(chunk: ActionChunk) -> Array:
+    return np.column_stack([chunk.uav, chunk.joints, chunk.gripper])
+
+
+def chunk_of(
+    rows: Array, spec: Conventions, instruction: str, stamp: float, weights: Array | None = None
+) -> ActionChunk:
+    """`rows` are in SI units."""
+    uav, joints, gripper = np.split(rows, [UAV_SIZE, -1], axis=1)
+    weights = np.zeros((len(rows), 0)) if weights is None else weights
+    return ActionChunk(uav, joints, gripper[:, 0], weights, spec.joint_names, 1 / spec.step_rate, instruction, stamp)

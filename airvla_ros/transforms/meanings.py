@@ -69,7 +69,7 @@ class Interpreter:
     def __init__(self, meanings: Meanings, vocabulary: Sequence[str]) -> None:
         self._groups, self._exact, self._vocabulary = meanings.open_words, set(meanings.exact_words), vocabulary
         self._guess = functools.lru_cache(1024)(self._nearest)  # so the encoder runs once an instruction
-        self._warned = False
+        self._lacks_encoder = False
 
     @functools.cached_property
     def _map(self) -> tuple[Array, Array, Array]:
@@ -92,12 +92,11 @@ class Interpreter:
 
     def interpret(self, said: list[str], unknown: set[str]) -> list[str]:
         """A word that cannot be guessed stays as it is, and so does the first, which is most often the verb."""
-        if self._exact.intersection(said):
+        if self._lacks_encoder or self._exact.intersection(said):
             return said
         try:
             return [said[0], *(self._guess(word) if word in unknown else word for word in said[1:])]
         except (ImportError, FileNotFoundError):
-            if not self._warned:
-                _log.warning("to guess at new words, install the extra [text] and run `airvla fetch`")
-            self._warned = True
+            _log.warning("to guess at new words, install the extra [text], run `airvla fetch`, and start again")
+            self._lacks_encoder = True  # each look for it would take milliseconds from a chunk
             return said

@@ -37,7 +37,9 @@ def clean_instruction(text: str) -> str:
 
 def words(text: str) -> list[str]:
     """Lower case, with accents and punctuation dropped."""
-    letters = "".join(c for c in unicodedata.normalize("NFKD", clean_instruction(text)) if not unicodedata.combining(c))
+    letters = clean_instruction(text)
+    if not letters.isascii():
+        letters = "".join(c for c in unicodedata.normalize("NFKD", letters) if not unicodedata.combining(c))
     return re.findall(r"\w+", letters.casefold())
 
 

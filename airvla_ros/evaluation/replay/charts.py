@@ -6,6 +6,7 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
+from airvla_ros.evaluation.pages import tag
 from airvla_ros.spec.signals import Array
 
 _WIDTH, _HEIGHT = 360, 130
@@ -18,14 +19,6 @@ class Line(NamedTuple):
     colour: str
     times: Array
     values: Array
-
-
-def tag(kind: str, /, *children: Element, text: str | None = None, **attributes: object) -> Element:
-    """`class_` and `stroke_width` stand for `class` and `stroke-width`."""
-    element = Element(kind, {key.rstrip("_").replace("_", "-"): str(value) for key, value in attributes.items()})
-    element.text = text
-    element.extend(children)
-    return element
 
 
 def _thinned(values: Array) -> list[int]:

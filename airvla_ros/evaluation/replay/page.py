@@ -6,8 +6,8 @@ from xml.etree.ElementTree import Element
 
 import cv2
 
-from airvla_ros.evaluation.pages import document, embedded, expert_colour, facts, grid, section
-from airvla_ros.evaluation.replay.charts import Line, chart, tag
+from airvla_ros.evaluation.pages import document, embedded, expert_colour, facts, grid, section, tag
+from airvla_ros.evaluation.replay.charts import Line, chart
 from airvla_ros.evaluation.replay.commands import Commands
 from airvla_ros.evaluation.replay.trace import Trace
 from airvla_ros.spec.robot import RobotConfig

@@ -1,4 +1,4 @@
-"""The three nodes' logic in one thread, on a bag's clock. Inference takes a fixed time on it, so runs repeat."""
+"""The three nodes' logic in one thread, on a bag's clock."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -8,14 +8,13 @@ from airvla_ros.control.matching import Matcher, Proprioception
 from airvla_ros.control.supervisor import State, Supervisor
 from airvla_ros.control.watch import Instant
 from airvla_ros.engines.remote_or_local import AnyPolicy
+from airvla_ros.evaluation.delay import ROUNDING, DelayedChunks, chunk_seed
 from airvla_ros.evaluation.replay.trace import Trace
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.interface import Interface
 from airvla_ros.spec.robot import RobotConfig
 from airvla_ros.spec.signals import ActionChunk, Array, Observation, Odometry
 from airvla_ros.transforms.resize import fit_square, least_side
-
-_ROUNDING = 1e-6
 
 
 class Pipeline:
@@ -31,13 +30,13 @@ class Pipeline:
         self._period, self._ticks = 1 / config.timing.command_rate, 0
         self._now: Instant | None = None
         self._newest: Observation | None = None
-        self._pending: tuple[float, ActionChunk] | None = None
+        self._chunks = DelayedChunks(delay, self._plan, self._supervisor.add_chunk)
         self._refusal = ""
 
     def advance(self, now: Instant) -> None:
         """Run the splitter's ticks that are due before a message that arrives now."""
         last = self._now or now
-        while (due := self._ticks * self._period) < now.steady - _ROUNDING:
+        while (due := self._ticks * self._period) < now.steady - ROUNDING:
             self._tick(Instant(last.ros + due - last.steady, due))
             self._ticks += 1
         self._now = now
@@ -67,21 +66,15 @@ class Pipeline:
         supervisor = self._supervisor
         if supervisor.state in (State.DISABLED, State.HALTED):  # so that one fault does not hide the rest of the bag
             supervisor.enable(now)
-        self._deliver(now)
-        if self._pending is None and self._newest:
-            seen, self._newest = self._newest, None
-            self._answer(seen, now)
-            self._deliver(now)
+        self._chunks.tick(now)
         supervisor.add_heartbeat("camera", self._matcher.problem(now), now)
         supervisor.add_heartbeat("action", self._refusal, now)
         self._trace.add_tick(now, supervisor.tick(now), supervisor)
 
-    def _deliver(self, now: Instant) -> None:
-        if self._pending and now.steady >= self._pending[0] - _ROUNDING:
-            self._supervisor.add_chunk(self._pending[1], now)
-            self._pending = None
-
-    def _answer(self, seen: Observation, now: Instant) -> None:
+    def _plan(self, now: Instant) -> ActionChunk | None:
+        seen, self._newest = self._newest, None
+        if seen is None:
+            return None
         # Resized here, not on arrival, since most frames are never used.
         size, resize_filter = self._model.image_size, self._model.resize_filter
         seen = replace(seen, images={name: fit_square(view, size, resize_filter) for name, view in seen.images.items()})
@@ -92,7 +85,7 @@ class Pipeline:
                 seen.images,
                 seen.state,
                 seen.instruction,
-                self._seed * 100_003 + self._trace.chunks,
+                chunk_seed(self._seed, self._trace.chunks),
                 seen.odometry,
                 self._supervisor.chunk,
                 seen.stamp,
@@ -100,6 +93,7 @@ class Pipeline:
             )
         except InputError as error:
             self._refusal = str(error)
-            return
-        self._pending, self._refusal = (now.steady + self._delay, chunk), ""
+            return None
+        self._refusal = ""
         self._trace.add_chunk(now, seen, chunk, time.perf_counter() - started)
+        return chunk

@@ -4,8 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 from xml.etree.ElementTree import Element
 
-from airvla_ros.evaluation.pages import document, embedded, facts, grid, section
-from airvla_ros.evaluation.replay.charts import tag
+from airvla_ros.evaluation.pages import document, embedded, facts, grid, section, tag
 from airvla_ros.evaluation.report.clips import Clip
 from airvla_ros.evaluation.report.figures import grasp_figure, routing_figure
 from airvla_ros.evaluation.report.grasp import Study
