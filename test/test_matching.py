@@ -54,6 +54,17 @@ def test_synchronised_views_give_one_observation_each():
     assert Rig().play(frames("a") + frames("b") + frames("c")) == [0] * 60
 
 
+def test_late_views_still_find_their_place_among_a_kilohertz_of_states():
+    rig = Rig()
+    for step in range(2000):
+        rig.body(100 + step / 1000)
+    for camera in "abc":
+        rig.frame(camera, 101.55, arrival=102)
+    (seen,) = rig.observations
+    assert (seen.state[0], seen.odometry.position[0]) == pytest.approx((101.55, 101.55))
+    assert len(rig.matcher.body.odometry.samples) < 1000
+
+
 @pytest.mark.parametrize("phases", [(0.011, 0.022), (0.001, 0.028), (0.016, 0.017)])
 def test_free_running_views_lose_no_frames_once_lined_up(phases):
     spreads = Rig().play(frames("a") + frames("b", phases[0]) + frames("c", phases[1]))

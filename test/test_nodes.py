@@ -242,12 +242,15 @@ def test_a_model_slower_than_the_cameras_leaves_the_action_node_able_to_answer()
             action.terminate()
 
 
-def test_a_splitter_that_is_told_to_stop_brakes_first(tmp_path):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP], ids=["Ctrl-C", "hang-up"])
+def test_a_splitter_that_is_told_to_stop_brakes_first(tmp_path, number, request):
+    inherited = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests themselves may run under nohup
+    request.addfinalizer(lambda: signal.signal(signal.SIGHUP, inherited))
     with onboard(tmp_path, "uav3") as aircraft:
         aircraft.fly()
         aircraft.probe.until(lambda: aircraft.velocities and aircraft.velocities[-1].twist != Twist())
         splitter = aircraft.processes["airvla_splitter"]
-        splitter.send_signal(signal.SIGINT)
+        splitter.send_signal(number)
         aircraft.probe.until(lambda: splitter.poll() is not None)
         aircraft.probe.spin(0.2)
         assert (splitter.returncode, aircraft.velocities[-1].twist) == (0, Twist())

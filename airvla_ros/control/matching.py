@@ -18,9 +18,10 @@ T = TypeVar("T")
 class Stream(Generic[T]):
     """The recent values of one input, oldest first."""
 
-    def __init__(self, watch: Watch, length: int) -> None:
-        self.watch = watch
-        self.samples: deque[tuple[float, T]] = deque(maxlen=length)
+    def __init__(self, watch: Watch, length: int, span: float = 0) -> None:
+        """It keeps `length` values, and more if it takes more to cover `span` seconds."""
+        self.watch, self._length, self._span = watch, length, span
+        self.samples: deque[tuple[float, T]] = deque()
 
     def add(self, stamp: float, value: T, now: Instant) -> bool:
         if not self.watch.accept(stamp, now):
@@ -28,6 +29,8 @@ class Stream(Generic[T]):
         if self.samples and stamp < self.samples[-1][0]:  # the clock has jumped back
             self.samples.clear()
         self.samples.append((stamp, value))
+        while len(self.samples) > self._length and stamp - self.samples[0][0] >= self._span:
+            self.samples.popleft()
         return True
 
     def nearest(self, stamp: float, after: float = -math.inf) -> tuple[float, T]:
@@ -49,12 +52,13 @@ class Proprioception:
 
     def __init__(self, config: RobotConfig, joints: Sequence[str], odometry_name: str) -> None:
         max_age, states = config.timing.max_age, config.joint_states
+        span = max_age + config.timing.match_tolerance + CLOCK_SLACK  # back to the oldest view that can still come
         self.joints: dict[str, Stream[float]] = {
-            name: Stream(Watch(states.topic, states.deadline, max_age, name), 256) for name in joints
+            name: Stream(Watch(states.topic, states.deadline, max_age, name), 256, span) for name in joints
         }
         self.odometry: Stream[Odometry] | None = None
         if config.flight.has_odometry:
-            self.odometry = Stream(Watch(odometry_name, config.flight.odometry_deadline, max_age), 256)
+            self.odometry = Stream(Watch(odometry_name, config.flight.odometry_deadline, max_age), 256, span)
 
     @property
     def watches(self) -> list[Watch]:

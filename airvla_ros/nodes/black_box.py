@@ -16,6 +16,7 @@ from rclpy.serialization import deserialize_message
 
 import airvla_ros.msg as msg
 from airvla_ros.control.watch import Instant, Watch
+from airvla_ros.data.bags import bag_writer
 from airvla_ros.nodes.messages import type_name
 from airvla_ros.nodes.shell import SENSOR, Shell, run
 from airvla_ros.spec import topics
@@ -83,8 +84,6 @@ class BlackBoxNode(Shell):
             self._due = self._due or (now.steady, problem)
 
     def _save(self) -> None:
-        from airvla_ros.data.bags import bag_writer  # only now, which leaves the cores to the others as they start
-
         assert self._due
         reason, self._due = self._due[1], None
         path = self._folder / f"fault_{datetime.now(timezone.utc):%Y%m%dT%H%M%S_%fZ}"

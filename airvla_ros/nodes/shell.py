@@ -33,7 +33,7 @@ RELIABLE = QoSProfile(depth=10)
 NEWEST = QoSProfile(depth=1)
 
 HEARTBEAT_PERIOD = 0.04
-_STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
+_STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP  # the last comes when an SSH session drops
 
 T = TypeVar("T", str, int, bool)
 
@@ -101,7 +101,8 @@ def run(make_node: Callable[[], Shell]) -> None:
     keep_freed_buffers()
     stop = threading.Event()
     for number in _STOP_SIGNALS:
-        signal.signal(number, lambda *_: stop.set())
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, lambda *_: stop.set())
     rclpy.init(signal_handler_options=SignalHandlerOptions.NO)
     try:
         node = make_node()
