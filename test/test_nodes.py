@@ -144,6 +144,9 @@ class TestOneRunningGraph:
         assert "time limit" in aircraft.probe.result(goal.get_result_async()).result.message
         assert "flying" in {message.feedback.state for message in feedback}
         aircraft.until_state("holding", "no instruction")
+        aircraft.instruct("")
+        aircraft.probe.spin(0.2)
+        assert aircraft.statuses[-1].reason == "no instruction"
 
     def test_a_goal_can_be_replaced_and_cancelled(self, aircraft):
         first, _ = start_goal(aircraft, instruction="move the blue ball to the box")
@@ -295,5 +298,8 @@ def test_check_passes_a_good_aircraft_and_names_what_is_wrong_with_another(tmp_p
             "camera/wrist/image_raw: nothing received",
             "panda_joint4 is outside its limits",
         ]
-        assert "/clock" in verdict(aircraft, clockless)["problems"][0]
+        deaf = verdict(aircraft, clockless)
+        assert "/clock" in deaf["problems"][0]
+        assert "domain 86 (ROS_DOMAIN_ID) and namespace /uav5" in deaf["notes"][0]
+        assert deaf["inference_ms"] > 0
         assert not aircraft.velocities

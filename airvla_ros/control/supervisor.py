@@ -239,7 +239,7 @@ class Supervisor:
         if dt > 0 or (now is last and now.ros > 0):
             self._clock.beat(now)
         else:
-            self._clock.complain("stands still; with use_sim_time, is /clock published?")
+            self._clock.complain("stands still; is /clock paused?" if now.ros else "waiting for /clock")
         if dt == 0 and not self._clock.problem(now):  # between two messages on /clock
             return 0
         steady_dt, self._stepped_at = now.steady - self._stepped_at, now.steady

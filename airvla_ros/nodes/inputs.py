@@ -39,7 +39,7 @@ def subscribe_instruction(node: Shell, callback: Callable[[str, str], None]) -> 
 
     def receive(message: String) -> None:
         try:
-            instruction = clean_instruction(message.data)
+            instruction = message.data and clean_instruction(message.data)  # to cancel is no mistake
         except InputError as error:
             node.warn(topics.INSTRUCTION, f"{error}, so there is nothing to fly")
             callback("", str(error))

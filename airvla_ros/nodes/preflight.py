@@ -19,10 +19,10 @@ from airvla_ros.nodes.shell import Executor, Shell
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.interface import Interface
 from airvla_ros.spec.robot import RobotConfig
-from airvla_ros.spec.signals import Observation
+from airvla_ros.spec.signals import Observation, Odometry
 
 _PROBE_INSTRUCTION = "pick it up"
-_DISCOVERY_TIME = 5.0  # Fast DDS announces itself every 3 s
+_DISCOVERY_TIME = 5.0  # a peer without our DDS profile announces itself every 3 s
 _DEADLINE_MARGIN = 1.5  # periods that a deadline must span, so that jitter alone does not stop a flight
 
 
@@ -32,10 +32,15 @@ class _Listener(Shell):
         self.config, self.policy = config, policy
         self.problems: list[str] = []
         self.notes: list[str] = []
-        self._observation: Observation | None = None
+        spec = Interface.of(policy.spec)
+        # Blank until the sensors give one, so that the model can be timed before they are connected.
+        views = {name: np.zeros((spec.image_size, spec.image_size, 3), np.uint8) for name in spec.cameras}
+        self._observation = Observation(
+            0, views, np.zeros(spec.state_size), _PROBE_INSTRUCTION, Odometry(np.zeros(3), 0)
+        )
         self._mode_problem = ""
         self._flight = flight_adapter(self, config.flight)
-        self._matcher = Sensors(self, config, Interface.of(policy.spec), self._flight, self._keep).matcher
+        self._matcher = Sensors(self, config, spec, self._flight, self._keep).matcher
         self._matcher.instruction = _PROBE_INSTRUCTION
         self._flight.subscribe_mode(self._on_mode)
         own = list(self.publishers)
@@ -60,6 +65,11 @@ class _Listener(Shell):
             self.problems.append("use_sim_time is on, but nothing publishes /clock")
         if self.count_publishers("/clock") and not self.get_parameter("use_sim_time").value:
             self.notes.append("something publishes /clock; to follow a simulator's time, add --use-sim-time")
+        if not any(watch.count for watch in self.watches):
+            self.notes.append(
+                f"no input was usable; this is DDS domain {self.context.get_domain_id()} (ROS_DOMAIN_ID)"
+                f" and namespace {self.get_namespace()}"
+            )
         sources = [watch for watch in self.watches if watch is not self._matcher.matches]
         self.problems += filter(None, [self.intake.problem])
         self.problems += problems_of(sources, now) or problems_of([self._matcher.matches], now)
@@ -98,12 +108,14 @@ class _Listener(Shell):
                 self.notes.append(f"the pilot must first climb above the fence's floor at {fence.min[2]:g} m")
 
     def check_inference(self) -> float | None:
-        if (seen := self._observation) is None:
-            return None
-        durations = []
+        seen, durations = self._observation, []
         for _ in range(3):
             started = time.perf_counter()
-            chunk = self.policy.infer(seen.images, seen.state, seen.instruction, odometry=seen.odometry)
+            try:
+                chunk = self.policy.infer(seen.images, seen.state, seen.instruction, odometry=seen.odometry)
+            except InputError as error:  # a server may have gone
+                self.problems.append(str(error))
+                return None
             durations.append(time.perf_counter() - started)
         # A chunk is one inference old when it arrives, and must last until the next one does.
         if 2 * min(durations) > (length := chunk.step * len(chunk.uav)):
