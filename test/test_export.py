@@ -19,6 +19,7 @@ from airvla_ros.evaluation.bench_policy import Setup, bench_size
 from airvla_ros.spec.bundle import Bundle
 from airvla_ros.spec.errors import InputError
 from airvla_ros.training import export as exporting
+from airvla_ros.training import tracing
 from airvla_ros.training.export import export
 from airvla_ros.training.lowering import lower
 
@@ -63,7 +64,7 @@ def test_one_export_serves_any_forced_expert_and_the_grasp_features(exported, ex
         assert onnx.grasp_features().shape == (SMALL.horizon, 128)
 
 
-def test_graphs_of_an_older_release_fly_and_say_how_to_get_what_they_lack(exported, tmp_path):
+def test_graphs_of_an_older_release_fly_and_say_how_to_get_what_they_lack(exported, tmp_path, monkeypatch):
     folder = shutil.copytree(exported.folder, tmp_path / "model")
     model = ir.load(exported.folder / "step.fp32.onnx")
     (routing,) = (value for value in model.graph.inputs if value.name == "routing")
@@ -77,6 +78,18 @@ def test_graphs_of_an_older_release_fly_and_say_how_to_get_what_they_lack(export
         Policy.load(folder).grasp_features()
     with pytest.raises(InputError, match="force an expert; run `airvla export"):
         Policy.load(folder, expert=2)
+    monkeypatch.setattr(tracing, "trace", lambda _: map(ir.load, exported.graphs("fp32")))
+    export(Bundle.open(folder), "fp32", threads=1)
+    assert Policy.load(folder, expert=2).grasp_features().any()
+
+
+def test_another_precision_is_made_from_the_fp32_graphs_and_then_needs_them_no_more(exported, tmp_path, monkeypatch):
+    folder = shutil.copytree(exported.folder, tmp_path / "model")
+    monkeypatch.setattr(tracing, "trace", lambda _: pytest.fail("it traced the network again"))
+    assert 1e-5 < export(Bundle.open(folder), "int8", threads=1) < 5e-2
+    for path in folder.glob("*.fp32.*"):
+        path.unlink()
+    assert Policy.load(folder).engine.description == "ONNX Runtime (cpu, int8)"
 
 
 def test_fixed_sizes_leave_no_shape_to_compute_and_so_none_on_the_host(exported, tmp_path):

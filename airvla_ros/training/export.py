@@ -3,6 +3,8 @@
 import gc
 import os
 import tempfile
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,21 +12,32 @@ import onnx_ir as ir
 
 from airvla_ros.engines.engine import Reference
 from airvla_ros.engines.onnx_engine import OnnxEngine
-from airvla_ros.model.flow import Sampler
-from airvla_ros.model.weights import load_network
-from airvla_ros.spec.bundle import REFERENCE_FILE, WEIGHTS_FILE, Bundle, GraphPrecision, graph_files, weights_of
+from airvla_ros.spec.bundle import REFERENCE_FILE, Bundle, GraphPrecision, graph_files, weights_of
+from airvla_ros.spec.errors import InputError
 from airvla_ros.training.lowering import lower
-from airvla_ros.training.tracing import trace
 
 _LARGEST_INLINE = 64 << 20  # bytes; weights beside the graph are mapped, not parsed, and may pass protobuf's 2 GB
 
 
+def _exact_graphs(bundle: Bundle) -> Iterable[ir.Model]:
+    """Tracing is nearly all of an export's time, so the bundle's fp32 graphs serve if they are whole and complete."""
+    with suppress(InputError):
+        prefix, step = (ir.load(path) for path in bundle.graphs("fp32"))
+        if any(value.name == "routing" for value in step.graph.inputs):  # the first release's have none
+            return prefix, step
+    from airvla_ros.training.tracing import trace  # only this needs torch
+
+    return trace(bundle)
+
+
 def _write_graphs(bundle: Bundle, precision: GraphPrecision, folder: Path) -> None:
-    network = load_network(bundle.manifest.network, bundle.file(WEIGHTS_FILE)).requires_grad_(False)
-    for name, model in zip(graph_files(precision), trace(Sampler(network), bundle.manifest.state_size), strict=True):
+    for name, model in zip(graph_files(precision), _exact_graphs(bundle), strict=True):
         lower(model, precision)
         size = sum(value.const_value.nbytes for value in model.graph.initializers.values() if value.const_value)
-        ir.save(model, folder / name, external_data=weights_of(name) if size > _LARGEST_INLINE else None)
+        if size > _LARGEST_INLINE:
+            ir.save(model, folder / name, external_data=weights_of(name))
+        else:  # it must not go on pointing at the fp32 graph's file
+            ir.save(ir.external_data.load_to_model(model), folder / name)
 
 
 def export(bundle: Bundle, precision: GraphPrecision, threads: int = 0) -> float:

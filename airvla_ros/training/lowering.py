@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from airvla_ros.spec.bundle import GraphPrecision
 from airvla_ros.spec.signals import Array
@@ -108,4 +109,4 @@ def lower(model: ir.Model, precision: GraphPrecision) -> None:
             result = build.op("Add", result, bias[0])
         result.shape, result.type = node.outputs[0].shape, node.outputs[0].type
         ir.convenience.replace_all_uses_with(node.outputs[0], result)
-    ir.passes.common.RemoveUnusedNodesPass()(model)
+    RemoveUnusedNodesPass()(model)

@@ -6,11 +6,14 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 import torch
+from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, nn
 
 from airvla_ros.model.flow import Sampler
 from airvla_ros.model.network import Prefix
 from airvla_ros.model.ops import KeysAndValues, Rotation
+from airvla_ros.model.weights import load_network
+from airvla_ros.spec.bundle import WEIGHTS_FILE, Bundle
 
 _OPSET = 20
 _TOKENS = 5  # any length but 0 and 1, which tracing would take for constants
@@ -64,19 +67,20 @@ def _trace(module: nn.Module, inputs: dict[str, Shape], outputs: dict[str, Shape
     for value in (*program.model.graph.inputs, *program.model.graph.outputs):
         value.shape = ir.Shape((inputs | outputs)[str(value.name)])
     # The exporter's notes hold paths of the machine that ran it.
-    ir.passes.common.ClearMetadataAndDocStringPass()(program.model)
+    ClearMetadataAndDocStringPass()(program.model)
     return program.model
 
 
-def trace(sampler: Sampler, state_size: int) -> Iterator[ir.Model]:
+def trace(bundle: Bundle) -> Iterator[ir.Model]:
     """The graph that runs once a chunk, then the one that runs once an Euler step."""
-    config = sampler.network.config
+    config = bundle.manifest.network
+    sampler = Sampler(load_network(config, bundle.file(WEIGHTS_FILE)).requires_grad_(False))
     side, views, rows = config.image_size, config.views, config.horizon
     sizes = config.free_sizes(min(2, views[-1]), _TOKENS)
     observation: dict[str, Shape] = {
         "images": ("views" if len(views) > 1 else views[0], side, side, 3),
         "tokens": ("tokens",),
-        "state": (state_size,),
+        "state": (bundle.manifest.state_size,),
         "valid": ("tokens",),
     }
     carried: dict[str, Shape] = {"pooled": (1, 1, config.prefix.width)}
