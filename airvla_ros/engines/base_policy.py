@@ -32,6 +32,10 @@ class BasePolicy(ABC):
         self._interface = interface
 
     @abstractmethod
+    def _look_over(self, instruction: str) -> None:
+        """Refuse one that cannot be read at all, before anything else is looked at."""
+
+    @abstractmethod
     def _answer(self, query: Query) -> tuple[Array, Array | None]:
         """Actions in the model's own units, and the experts' weights if it tells them."""
 
@@ -47,6 +51,7 @@ class BasePolicy(ABC):
         delay: float = 0.0,
     ) -> ActionChunk:
         """`stamp` is the observation's time. A `previous` chunk, which flies for `delay` more seconds, is joined."""
+        self._look_over(instruction)
         model, state, yaw = self._interface, self._checked_state(state), odometry.yaw if odometry else None
         views = [self._view(images, camera) for camera in model.cameras]
         joined = previous if previous and previous.instruction == instruction else None

@@ -82,7 +82,6 @@ class Policy(BasePolicy):
 
     def _answer(self, query: Query) -> tuple[Array, Array]:
         spec = self.spec
-        self._warn_once(query.instruction)
         normalised = normalise(state_from_si(query.state, spec), spec.state_normalisation)
         rng = self._rng if query.seed is None else np.random.default_rng(query.seed)
         inputs = Inputs.unguided(
@@ -132,7 +131,7 @@ class Policy(BasePolicy):
             )
         return self._loaded_tokenizer
 
-    def _warn_once(self, instruction: str) -> None:
+    def _look_over(self, instruction: str) -> None:
         if instruction != self._looked_over and (unknown := self._tokenizer.unknown_words(instruction)):
             _log.warning("the model does not know %s, and the nodes would not fly this instruction", unknown[:5])
         self._looked_over = instruction

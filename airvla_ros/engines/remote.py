@@ -44,6 +44,8 @@ class RemotePolicy(BasePolicy):
         """Only the server knows the model's words. Ours refuses others at `infer`."""
         clean_instruction(instruction)
 
+    _look_over = check_instruction
+
     def _answer(self, query: Query) -> tuple[Array, Array | None]:
         request = self._request(query)
         if "airvla" in self._link.greeting:  # only our own server takes these
