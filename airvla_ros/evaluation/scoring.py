@@ -1,6 +1,7 @@
 """Fly a run's episodes on every core, and write its results."""
 
 import functools
+import importlib
 import json
 import time
 from collections.abc import Sequence
@@ -30,6 +31,11 @@ def _why_no_grasp(conditions: Conditions) -> str:
     return ""
 
 
+def _load_page() -> None:
+    """Its libraries take seconds to import, and one that is missing should be found before the long part."""
+    importlib.import_module("airvla_ros.evaluation.report.page")
+
+
 def _write(path: Path, text: str) -> None:
     with atomic(path) as draft:
         draft.write_text(text, encoding="utf-8", errors="replace")
@@ -44,19 +50,18 @@ def evaluate(
     conditions: Conditions, trials: Sequence[Trial], workers: int | None, out: Path | None, report: bool = True
 ) -> dict[str, Any]:
     folder = new_run_folder("eval", out, (RESULTS_FILE, REPORT_FILE))
-    # A bad bundle, a missing library or a folder that cannot be written is refused before the long part.
+    # A bad bundle or a folder that cannot be written is refused before the long part.
     pilot, why_no_grasp = load_pilot(conditions), _why_no_grasp(conditions)
     if isinstance(pilot, PolicyPilot):
         fetch_encoder(pilot.policy, (trial.name for trial in trials))
-    if report:
-        from airvla_ros.evaluation.report import clips, grasp, page
     folder.mkdir(parents=True, exist_ok=True)
 
     with_grasp = report and not why_no_grasp
     extra = fumbles([trial for trial in trials if not pilot.refusal(trial.task().instruction)]) if with_grasp else []
     fly, started = functools.partial(rollout, conditions, with_grasp), time.monotonic()
     # The nodes fly in real time, and would be late if they shared the cores.
-    flights = map_on_cores(fly, [*trials, *extra], 1 if conditions.over_ros else workers, "Flying")
+    flying_workers = 1 if conditions.over_ros else workers
+    flights = map_on_cores(fly, [*trials, *extra], flying_workers, "Flying", _load_page if report else None)
     pace = sum(flight.seconds for flight in flights) / (time.monotonic() - started)
 
     scored = flights[: len(trials)]
@@ -69,6 +74,8 @@ def evaluate(
     }
     _write_results(folder, result, scored)  # now, so that a report that fails does not lose the scores
     if report:
+        from airvla_ros.evaluation.report import clips, grasp, page
+
         studies = grasp.study_suites(flights)
         result |= {"grasp_probe": {suite: study.probe for suite, study in studies.items()}}
         filmed = clips.film_examples(scored, workers)

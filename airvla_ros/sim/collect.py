@@ -105,6 +105,11 @@ def _collect_one(folder: Path, tasks: Sequence[str], weather: Weather, number: i
     return path.exists()
 
 
+def _add_captions(folder: Path) -> None:
+    if not (folder / CAPTIONS_FILE).exists():
+        write_captions([caption(text, steps) for text, steps in captions(_CAPTIONS)], folder)
+
+
 def collect(
     folder: Path, episodes: int, seed: int, workers: int | None, task: str | None = None, weather: Weather = CALM
 ) -> int:
@@ -117,9 +122,8 @@ def collect(
     annotations = folder / ANNOTATIONS_FILE
     if path.exists() and not (annotations.exists() and read_document(Annotations, annotations) == ANNOTATIONS):
         raise InputError(f"{folder} holds episodes with other labels; it still trains, but collect into a new folder")
-    if not (folder / CAPTIONS_FILE).exists():
-        write_captions([caption(text, steps) for text, steps in captions(_CAPTIONS)], folder)
     write_document(ANNOTATIONS, annotations)
     write_document(description, path)
     collect_one = functools.partial(_collect_one, folder, (task,) if task else _MIX, weather)
-    return sum(map_on_cores(collect_one, range(seed, seed + episodes), workers, "Collecting"))
+    numbers = range(seed, seed + episodes)
+    return sum(map_on_cores(collect_one, numbers, workers, "Collecting", lambda: _add_captions(folder)))

@@ -4,8 +4,9 @@ import atexit
 import functools
 import multiprocessing
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from typing import TypeVar
 
 from airvla_ros.sim.cameras import Cameras
@@ -26,9 +27,21 @@ def shared_simulator() -> tuple[World, Cameras]:
     return world, cameras
 
 
-def map_on_cores(run: Callable[[Job], Result], jobs: Sequence[Job], workers: int | None, label: str) -> list[Result]:
+def map_on_cores(
+    run: Callable[[Job], Result],
+    jobs: Sequence[Job],
+    workers: int | None,
+    label: str,
+    meanwhile: Callable[[], object] | None = None,
+) -> list[Result]:
+    """`meanwhile` runs in this process, which would otherwise only wait for the workers."""
     workers = min(workers or len(os.sched_getaffinity(0)), len(jobs))
-    if workers <= 1:
-        return list(progress(map(run, jobs), label, len(jobs)))
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
-        return list(progress(pool.map(run, jobs), label, len(jobs)))
+    with ExitStack() as stack:
+        results: Iterator[Result] = map(run, jobs)
+        if workers > 1:
+            pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"))
+            stack.callback(pool.shutdown, cancel_futures=True)
+            results = pool.map(run, jobs)
+        if meanwhile:
+            meanwhile()
+        return list(progress(results, label, len(jobs)))
