@@ -27,6 +27,7 @@ def test_an_episode_lasts_as_long_as_its_instruction(tmp_path):
     assert (dataset.instructions, dataset.lengths) == ([INSTRUCTION, "open the drawer"], [10, 10])
     assert made.time_shown(dataset.read(1).images["drone"][0]) == pytest.approx(1.53, abs=0.02)
     assert "from 2.6 s lasts under 0.5 s" in dataset.skipped[0]
+    assert not [warning for warning in dataset.warnings if "refused" in warning]
 
 
 @pytest.mark.parametrize("topic", ["wrist", "odom", "joint_states"])

@@ -83,7 +83,8 @@ def input_feeds(
     def text(payload: Payload, now: Instant) -> None:
         cleaned = ""  # an unusable instruction still ends the one before it
         try:
-            cleaned = clean_instruction(parse(payload, STRING).data)
+            if (said := parse(payload, STRING).data).strip():  # an empty one is how a task is ended
+                cleaned = clean_instruction(said)
         finally:
             receiver.set_instruction(cleaned, now)
 

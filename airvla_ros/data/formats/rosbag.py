@@ -41,7 +41,8 @@ def bag_source(bags: list[Path], options: BagOptions, file: Path, config: RobotC
         own = options.model_copy(update={"instruction": text and clean_instruction(text)})
         try:
             settings = f"{path} {own.model_dump_json()} {config.model_dump_json()}"
-            episodes, index = store.convert(part_files(path), settings, functools.partial(_convert, path, own, config))
+            convert = functools.partial(_convert, path, own, file, config)
+            episodes, index = store.convert(part_files(path), settings, convert)
         except InputError as error:
             source.skipped.append(str(error).replace("\n", " "))
             continue
@@ -98,7 +99,7 @@ def _with_plain_odometry(bag: Recording, config: RobotConfig, namespace: str) ->
     return config.model_copy(update={"flight": config.flight.model_copy(update={"odometry": topic})})
 
 
-def _convert(path: Path, options: BagOptions, config: RobotConfig, writer: Writer) -> None:
+def _convert(path: Path, options: BagOptions, file: Path, config: RobotConfig, writer: Writer) -> None:
     with open_recording(path) as bag:
         index, namespace, instruction = writer.index, options.namespace, str(options.instruction)
         config = _with_plain_odometry(bag, config, namespace)
@@ -106,8 +107,7 @@ def _convert(path: Path, options: BagOptions, config: RobotConfig, writer: Write
         inputs = RecordedInputs(bag, config, index.cameras, namespace, needs_instruction=False)
         if not (instruction or inputs.observed or bag.has(inputs.instruction)):
             raise InputError(
-                f"{path} lacks {inputs.instruction}; write"
-                f' {{"bags": {{"instruction": "what it shows"}}}} to a dataset.json beside it'
+                f'{path} lacks {inputs.instruction}; write {{"bags": {{"instruction": "what it shows"}}}} to {file}'
             )
         inputs = RecordedInputs(bag, config, index.cameras, namespace, needs_instruction=not instruction)
         cutter = Cutter(str(path), config, index.cameras, options, writer)
