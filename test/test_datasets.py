@@ -102,7 +102,7 @@ def _collected(folder, episodes, frames=50):
 def test_our_own_data_keeps_the_numbers_that_checkpoints_hold(tmp_path):
     (tmp_path / "annotations.json").write_text("{}")
     dataset = open_dataset(_collected(tmp_path, 5))
-    episodes = [dataset.read(index) for index in range(5)]
+    episodes = [dataset.read(index, labels=["disturbed", "step"]) for index in range(5)]
     rows = (np.concatenate([getattr(episode, kind) for episode in episodes]) for kind in ("state", "action"))
     ends = (np.quantile(part.astype(np.float64), (0.01, 0.99), axis=0) for part in rows)
     assert normalisations(dataset) == tuple(normalisation_between(low, high, 0.01) for low, high in ends)

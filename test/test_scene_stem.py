@@ -1,18 +1,17 @@
 """The shipped model's stem, the labels that it learns from, and the release's model beside it."""
 
-import io
 import math
-import subprocess
-import tarfile
 from dataclasses import replace
-from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import torch
+from released import unpack_release
 
 from airvla_ros import Policy
 from airvla_ros.data.annotations import ANNOTATIONS_FILE
+from airvla_ros.data.datasets import open_dataset
 from airvla_ros.model.weights import load_network
 from airvla_ros.sim.collect import collect, record
 from airvla_ros.sim.labels import ANNOTATIONS, caption
@@ -23,9 +22,8 @@ from airvla_ros.sim.world import CALM
 from airvla_ros.spec.bundle import WEIGHTS_FILE, Bundle
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.signals import Command
+from airvla_ros.training.recipes import choose_recipe
 from airvla_ros.transforms.prompt import load_tokenizer
-
-RELEASE = "fea6d02"
 
 
 @pytest.fixture(scope="module")
@@ -108,21 +106,30 @@ def test_a_waiting_episode_asks_for_something_absent_and_shows_no_motion():
     assert not episode.action[:, :4].any()
 
 
-def test_episodes_with_other_labels_are_never_mixed_in(tmp_path, monkeypatch):
+@pytest.fixture
+def collected(tmp_path, monkeypatch):
     monkeypatch.setattr("airvla_ros.sim.collect._CAPTIONS", 10)
     assert collect(tmp_path, 1, 8, 1) == 1
-    (tmp_path / ANNOTATIONS_FILE).unlink()
+    return tmp_path
+
+
+def test_the_labels_are_used_however_the_dataset_is_named_and_only_if_all_are_there(collected):
+    assert "detector" in choose_recipe(open_dataset(collected / "dataset.json"), None).schedules
+    with h5py.File(collected / "episode_000008.hdf5", "a") as file:
+        del file["labels/referents"]
+    with pytest.raises(InputError, match="lack the simulator's labels"):
+        choose_recipe(open_dataset(collected), None)
+
+
+def test_episodes_with_other_labels_are_never_mixed_in(collected):
+    (collected / ANNOTATIONS_FILE).unlink()
     with pytest.raises(InputError, match="collect into a new folder"):
-        collect(tmp_path, 2, 8, 1)
+        collect(collected, 2, 8, 1)
 
 
 @pytest.mark.parametrize("engine", ["onnx", "torch"])
 def test_the_last_releases_bundle_still_gives_its_reference_actions(tmp_path, engine):
-    archive = subprocess.run(["git", "archive", RELEASE, "models"], cwd=Path(__file__).parents[1], capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"this checkout lacks the commit {RELEASE}")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(tmp_path, filter="data")
+    unpack_release("models", tmp_path)
     policy = Policy.load(tmp_path / "models/nano", engine=engine)  # which replays the reference
     world, _ = shared_simulator()
     world.reset(pick_and_place(0))

@@ -1,17 +1,16 @@
 """nano: the cached stages, the variants, and taking over another run's stages."""
 
-import io
 import os
 import shutil
 import subprocess
 import sys
-import tarfile
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from released import unpack_release
 from safetensors.torch import load_file
 from training_data import checkpoints, curve, weights, write_demonstrations
 
@@ -26,8 +25,7 @@ from airvla_ros.transforms.actions import denormalise
 from airvla_ros.transforms.prompt import WordTokenizer
 
 SHORT = Settings(length=0.0006, export=False)
-RELEASE = "fea6d02"
-# Trains with that release, and keeps the checkpoints as they were one step into stage 1.
+# Trains with the last release, and keeps the checkpoints as they were one step into stage 1.
 RELEASED_RUN = f"""
 import pathlib, shutil, torch
 from airvla_ros.training import stages, train
@@ -155,13 +153,7 @@ def test_a_run_interrupted_in_its_warm_up_resumes_to_the_same_bundle(data, full,
 
 
 def test_the_last_releases_checkpoints_resume_to_its_own_result(data, tmp_path):
-    archive = subprocess.run(
-        ["git", "archive", RELEASE, "airvla_ros"], cwd=Path(__file__).parents[1], capture_output=True
-    )
-    if archive.returncode:
-        pytest.skip(f"this checkout lacks the commit {RELEASE}")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(tmp_path, filter="data")
+    unpack_release("airvla_ros", tmp_path)
     shutil.copytree(data, tmp_path / "data")
     environment = os.environ | {"PYTHONPATH": str(tmp_path)}
     subprocess.run([sys.executable, "-c", RELEASED_RUN], cwd=tmp_path, env=environment, check=True, timeout=200)

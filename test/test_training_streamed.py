@@ -134,6 +134,13 @@ def test_every_variant_gets_both_stages(data, settings, tmp_path, variant):
     assert curve(out, "stage2", "gradient_norm")[1] > 0
 
 
+def test_a_start_keeps_the_order_of_its_views(settings, tmp_path):
+    cameras = Bundle.open(settings.start).manifest.cameras
+    data = write_demonstrations(tmp_path / "data", cameras=tuple(sorted(cameras)))  # as bags give them
+    out = trained(data, tmp_path / "out", replace(settings, length=1e-5))
+    assert Bundle.open(out).manifest.cameras == cameras != tuple(sorted(cameras))
+
+
 def test_a_start_that_does_not_fit_is_refused(data, settings, plain, tmp_path):
     with pytest.raises(InputError, match="decoders of another variant"):
         trained(data, tmp_path / "out", replace(settings, start=plain, variant="b"))

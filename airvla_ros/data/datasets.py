@@ -1,5 +1,6 @@
 """Demonstrations of any format, checked once and then read from disk as they are needed."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -73,9 +74,12 @@ class Dataset:
     def __len__(self) -> int:
         return len(self._episodes)
 
-    def read(self, index: int, frames: slice = slice(None), images: bool = True) -> Episode:
+    def read(
+        self, index: int, frames: slice = slice(None), images: bool = True, labels: Collection[str] = ()
+    ) -> Episode:
+        """Of the `labels` that are asked for, those that this episode has."""
         cameras = {name: self._stored_names[name] for name in self.cameras} if images else {}
-        return self._mended(self._episodes[index].read(frames, cameras))
+        return self._mended(self._episodes[index].read(frames, cameras, labels))
 
     def _adopt(self, conventions: Conventions) -> None:
         if missing := [name for name in conventions.cameras if name not in self.cameras]:

@@ -70,7 +70,7 @@ class Frames:
         # The rows that a chunk may start from: those to train on fill it from the front, the held-out from the back.
         usable, front, back, prompts = self._column(np.int64), 0, len(self), []
         for index in range(len(dataset)):
-            episode, rows = dataset.read(index, images=False), self.rows_of(index)
+            episode, rows = dataset.read(index, images=False, labels=["disturbed"]), self.rows_of(index)
             self.episode[rows] = index
             self.state[rows] = torch.from_numpy(normalise(episode.state, manifest.state_normalisation))
             self._action[rows] = torch.from_numpy(normalise(episode.action, manifest.action_normalisation))
@@ -129,15 +129,28 @@ class Frames:
         padding = 0, manifest.network.action_width - manifest.action_size
         return functional.pad(self._action[steps], padding), usable[..., None].float()
 
+    def _gathered(self, title: str, compute: Callable[[int], dict[str, Tensor]]) -> dict[str, Tensor]:
+        """Columns by name, from the rows that `compute` gives for each episode."""
+        columns: dict[str, Tensor] = {}
+        for index in progress(range(len(self.dataset)), title, len(self.dataset)):
+            for name, rows in compute(index).items():
+                if name not in columns:
+                    columns[name] = self._column(rows.numpy().dtype, *rows.shape[1:])
+                columns[name][self.rows_of(index)] = rows
+        return columns
+
+    def labels(self, names: Sequence[str]) -> dict[str, Tensor]:
+        def read(episode: int) -> dict[str, Tensor]:
+            found = self.dataset.read(episode, images=False, labels=names).labels
+            return {name: torch.from_numpy(rows) for name, rows in found.items()}
+
+        return self._gathered("labels", read)
+
     @torch.no_grad()
     def cached(self, path: Path, compute: Callable[[int], Tensor]) -> Tensor:
         """A row for each frame, mapped from `path`. If that is missing, `compute(episode)` gives each one's rows."""
         if not path.exists():
-            for index in progress(range(len(self.dataset)), path.stem, len(self.dataset)):
-                rows = compute(index)
-                if index == 0:
-                    features = self._column(rows.numpy().dtype, *rows.shape[1:])
-                features[self.rows_of(index)] = rows
+            features = self._gathered(path.stem, lambda episode: {path.stem: compute(episode)})
             with atomic(path) as draft:
-                save_file({path.stem: features}, draft)
+                save_file(features, draft)
         return read_tensors(path)[path.stem]

@@ -2,7 +2,7 @@
 
 import functools
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -37,12 +37,12 @@ class Recipe:
     schedules: dict[str, Schedule] = field(default_factory=dict)
 
 
-def choose_recipe(data: Path, dataset: Dataset, instructions: Sequence[str], start: Bundle | None) -> Recipe:
+def choose_recipe(dataset: Dataset, start: Bundle | None) -> Recipe:
     if start:
-        return _from_bundle(start, dataset, instructions)
-    if (data / ANNOTATIONS_FILE).is_file():
-        return _for_scenes(data, dataset, instructions)
-    conventions, tokenizer = dataset.conventions, WordTokenizer.fit(instructions)
+        return _from_bundle(start, dataset)
+    if (dataset.path / ANNOTATIONS_FILE).is_file():
+        return _for_scenes(dataset)
+    conventions, tokenizer = dataset.conventions, WordTokenizer.fit(dataset.instructions)
     labelled = "keypoints" in dataset.labels
     return Recipe(
         nano(len(conventions.cameras), conventions.state_size, conventions.action_size, len(tokenizer)),
@@ -54,10 +54,13 @@ def choose_recipe(data: Path, dataset: Dataset, instructions: Sequence[str], sta
     )
 
 
-def _for_scenes(data: Path, dataset: Dataset, instructions: Sequence[str]) -> Recipe:
-    annotations, captions = read_document(Annotations, data / ANNOTATIONS_FILE), read_captions(data)
-    conventions, views = dataset.conventions, len(dataset.conventions.cameras)
-    tokenizer = WordTokenizer.fit([*instructions, *(caption.text for caption in captions)])
+def _for_scenes(dataset: Dataset) -> Recipe:
+    file, conventions, views = dataset.path / ANNOTATIONS_FILE, dataset.conventions, len(dataset.cameras)
+    first = dataset.read(0, slice(1), images=False, labels=["things"])
+    if not dataset.labels.issuperset(scene_warm_up.LABELS) or first.labels["things"].shape[1] != views:
+        raise InputError(f"some episodes lack the simulator's labels for these cameras; to use none, remove {file}")
+    annotations, captions = read_document(Annotations, file), read_captions(dataset.path)
+    tokenizer = WordTokenizer.fit([*dataset.instructions, *(caption.text for caption in captions)])
     stem = SceneStemSize(
         views=views,
         state_size=conventions.state_size,
@@ -86,19 +89,22 @@ def _for_scenes(data: Path, dataset: Dataset, instructions: Sequence[str]) -> Re
     )
 
 
-def _from_bundle(start: Bundle, dataset: Dataset, instructions: Sequence[str]) -> Recipe:
+def _from_bundle(start: Bundle, dataset: Dataset) -> Recipe:
     manifest, state_size = start.manifest, dataset.conventions.state_size
     if (tokenizer := load_tokenizer(start)) is None:
         raise InputError(f"{start.folder} has no tokenizer; run `airvla import` again with --tokenizer")
-    for instruction in dict.fromkeys(instructions):
+    for instruction in dict.fromkeys(dataset.instructions):
         if unknown := tokenizer.unknown_words(instruction):
             raise InputError(f"{start.folder} does not know the word {unknown[0]!r}, in {instruction!r}")
     if getattr(manifest.network.vision, "state_size", state_size) != state_size:
         raise InputError(f"{start.folder} reads states of {manifest.state_size} values; the data has {state_size}")
     names = [name for name in (VOCABULARY_FILE, MEANINGS_FILE, TOKENIZER_FILE) if start.has(name)]
+    inputs = {"resize_filter", "prompt_form", "max_tokens"}
+    if set(manifest.cameras) == set(dataset.cameras):  # its weights know each view by its place
+        inputs.add("cameras")
     return Recipe(
         manifest.network,
         tokenizer,
         lambda folder: [shutil.copyfile(start.file(name), folder / name) for name in names],
-        manifest.model_dump(include={"resize_filter", "prompt_form", "max_tokens"}),
+        manifest.model_dump(include=inputs),
     )

@@ -22,7 +22,7 @@ from airvla_ros.training.stages import Plan, Schedule
 
 RUN_FILE = "run.json"
 _FLOW_STAGES = ("stage1", "stage2")
-_NORMALISATIONS = ("state_normalisation", "action_normalisation")
+_SETTLED = ("cameras", "state_normalisation", "action_normalisation")  # kept as they were when a run began
 
 
 class Run(Document):
@@ -43,8 +43,9 @@ class Run(Document):
     def common(self) -> dict[str, Any]:
         """What every stage depends on, under the names that a refusal gives."""
         manifest = self.manifest
+        conventions = manifest.model_dump(include=set(Conventions.model_fields)) | {"cameras": set(manifest.cameras)}
         return {
-            "data": (self.frames, self.data, manifest.model_dump(include=set(Conventions.model_fields))),
+            "data": (self.frames, self.data, conventions),
             "--seed": self.seed,
             "--length": self.length,
             "--start": self.start,
@@ -73,8 +74,8 @@ def _require_same(found: dict[str, Any], wanted: dict[str, Any], folder: Path, a
             raise InputError(f"{folder} holds a run with other data or settings ({name}); {advice}")
 
 
-def _statistics(run: Run) -> dict[str, Any]:
-    return {name: getattr(run.manifest, name) for name in _NORMALISATIONS}
+def _settled(run: Run) -> dict[str, Any]:
+    return {name: getattr(run.manifest, name) for name in _SETTLED}
 
 
 @contextmanager
@@ -105,9 +106,9 @@ def claim(folder: Path, wanted: Run, reuse: Path | None) -> None:
         other, advice = _recorded(reuse, wanted), "it cannot be reused"
         _require_same(other.common(), wanted.common(), reuse, advice)
         if begun:
-            _require_same(_statistics(other), _statistics(source), reuse, advice)
-        # The weights that are taken over know the data by the statistics that they were trained with.
-        wanted = wanted.model_copy(update={"manifest": wanted.manifest.model_copy(update=_statistics(other))})
+            _require_same(_settled(other), _settled(source), reuse, advice)
+        # Weights that are taken over know the data by the statistics and the order of views of their own run.
+        wanted = wanted.model_copy(update={"manifest": wanted.manifest.model_copy(update=_settled(other))})
         names = _reusable(reuse, other, wanted)
     if not begun:
         write_document(wanted, folder / RUN_FILE)

@@ -16,9 +16,12 @@ from airvla_ros.training.frames import Frames, model_images
 from airvla_ros.training.stages import Stage, optimise
 from airvla_ros.training.warm_up import heat_map_loss
 
+SEEN_LABELS = ("things", "shapes")
+FRAMES_A_PASS = 8  # more would not stay in the processor's cache
 _CROP, _JITTER = 40, STRIDE  # pixels
 _CROPS_A_FRAME = 24  # in each view, for each whole frame of a batch
 _SAMPLED_FRAMES = 12_000  # about 1 GB of crops, however large the dataset
+_SAMPLED_FRAMES_A_STEP = 4  # so that a short stage does not spend its time on frames that it never draws
 _PIXEL_NOISE = 6.0  # grey levels at most, on a quarter of the images
 _MISTAKING_AN_ABSENT_THING = 0.05  # costs little: an apple may pass for a red ball until the inspector has looked
 _LEAST_PRESENCE = 0.1  # of a find that is worth inspecting
@@ -28,14 +31,15 @@ _NEAR = 0.05  # of half the image, beyond a thing's radius
 def _read(frames: Frames, episode: int, stride: int) -> tuple[Tensor, Tensor, Tensor]:
     """Images, and the labels `things` and `shapes`."""
     first = int(torch.randint(min(stride, frames.dataset.lengths[episode]), ()))
-    rows = frames.dataset.read(episode, slice(first, None, stride))
-    things, shapes = (torch.from_numpy(rows.labels[name]) for name in ("things", "shapes"))
+    rows = frames.dataset.read(episode, slice(first, None, stride), labels=SEEN_LABELS)
+    things, shapes = (torch.from_numpy(rows.labels[name]) for name in SEEN_LABELS)
     return torch.from_numpy(model_images(rows, frames.manifest)), things, shapes
 
 
-def _sample(frames: Frames, label: str) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+def _sample(frames: Frames, label: str, stage: Stage) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    stride = len(frames) // min(_SAMPLED_FRAMES, _SAMPLED_FRAMES_A_STEP * stage.schedule.steps) + 1
     for episode in progress(frames.training_episodes.tolist(), label, len(frames.training_episodes)):
-        yield _read(frames, episode, len(frames) // _SAMPLED_FRAMES + 1)
+        yield _read(frames, episode, stride)
 
 
 def _weights(things: Tensor, small: int) -> Tensor:
@@ -62,13 +66,13 @@ class _Examples:
         return [column[chosen] for column in self._columns]
 
 
-def _crops(frames: Frames, small: int, seed: int) -> list[_Examples]:
+def _crops(frames: Frames, small: int, stage: Stage) -> list[_Examples]:
     """For each view: pixels around a small thing, where things lie in those pixels, and their weights."""
     side, wide = frames.manifest.network.image_size, _CROP + _JITTER
     found: list[list[tuple[Tensor, ...]]] = [[] for _ in frames.manifest.cameras]
     with torch.random.fork_rng(devices=[]):  # cut in the first step that runs, whichever that is
-        torch.manual_seed(seed)
-        for images, things, _ in _sample(frames, "crops"):
+        torch.manual_seed(stage.seed)
+        for images, things, _ in _sample(frames, "crops", stage):
             weights = _weights(things, small)[:, :small]
             places = (things[:, :, :small] + torch.tensor([1, 1, 0])) * side / 2
             windows = images.unfold(2, wide, 1).unfold(3, wide, 1).movedim(4, -1)
@@ -84,7 +88,7 @@ def _crops(frames: Frames, small: int, seed: int) -> list[_Examples]:
 
 def train_detector(detector: Detector, small: int, frames: Frames, stage: Stage) -> None:
     """The first `small` things are those that fit in a crop."""
-    crops = functools.cache(lambda: _crops(frames, small, stage.seed))  # a finished stage never asks
+    crops = functools.cache(lambda: _crops(frames, small, stage))  # a finished stage never asks
     crop_grid = HeatMaps(1, 1, _CROP // STRIDE)
 
     def summed(grid: HeatMaps, images: Tensor, things: Tensor, weights: Tensor) -> Tensor:
@@ -107,26 +111,33 @@ def train_detector(detector: Detector, small: int, frames: Frames, stage: Stage)
     optimise(detector, loss, *stage)
 
 
+def _look(stem: SceneStem, images: Tensor) -> tuple[Tensor, Tensor]:
+    """The keypoint of each small thing, and the pixels around it."""
+    planes = to_planes(images)
+    keypoints = stem.detector(planes)[:, :, : -stem.landmarks]
+    return keypoints, ((stem.inspector.glimpses(planes, keypoints) + 1) * 127.5).round().byte()
+
+
 @torch.no_grad()
-def _glimpses(stem: SceneStem, frames: Frames, seed: int) -> _Examples:
+def _glimpses(stem: SceneStem, frames: Frames, stage: Stage) -> _Examples:
     """Of what the detector finds: the pixels, what it took them for, whether rightly, and the shape if so."""
     parts: list[tuple[Tensor, ...]] = []
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
-        for images, things, shapes in _sample(frames, "glimpses"):
-            planes = to_planes(images)
-            keypoints = stem.detector(planes)[:, :, : -stem.landmarks]
+        torch.manual_seed(stage.seed)
+        for images, things, shapes in _sample(frames, "glimpses", stage):
+            looks = (_look(stem, batch) for batch in images.split(FRAMES_A_PASS))
+            keypoints, pixels = (torch.cat(column) for column in zip(*looks, strict=True))
             presence = keypoints[..., -1]
             frame, view, thing = (presence >= presence.max().clamp(max=_LEAST_PRESENCE)).nonzero().T
             found, truth = keypoints[frame, view, thing], things[frame, view, thing]
             right = (found[:, :2] / found[:, 3:] - truth[:, :2]).norm(dim=-1) < truth[:, 2] + _NEAR
-            pixels = ((stem.inspector.glimpses(planes, keypoints)[frame, view, thing] + 1) * 127.5).round().byte()
-            parts.append((thing, pixels, thing, right, torch.where(right, shapes[frame, thing].long(), UNLABELLED)))
+            shape = torch.where(right, shapes[frame, thing].long(), UNLABELLED)
+            parts.append((thing, pixels[frame, view, thing], thing, right, shape))
     return _Examples(parts)
 
 
 def train_inspector(stem: SceneStem, frames: Frames, stage: Stage) -> None:
-    glimpses = functools.cache(lambda: _glimpses(stem, frames, stage.seed))
+    glimpses = functools.cache(lambda: _glimpses(stem, frames, stage))
 
     def loss(batch: int) -> Tensor:
         pixels, thing, right, shape = glimpses().draw(batch)

@@ -133,7 +133,7 @@ def train(
         console.print(warning)
     if len(dataset) < 2:
         raise InputError(f"{data} holds one episode; training needs another to hold out")
-    recipe = choose_recipe(data, dataset, dataset.instructions, start)
+    recipe = choose_recipe(dataset, start)
     preset = _tuned(PRESETS[preset_name], recipe, settings, machine.resources)
     machine.shares(preset.schedules["stage1"].batch)  # refused now, not after the warm-up
     run = Run(

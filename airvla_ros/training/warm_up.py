@@ -40,7 +40,7 @@ def _train_locator(locator: Locator, frames: Frames, stage: Stage) -> None:
         stride, episodes = len(frames) // _LOCATOR_FRAMES + 1, frames.training_episodes
         images, labels, sources = [], [], []
         for index in progress(episodes.tolist(), "images", len(episodes)):
-            episode = frames.dataset.read(index, slice(index % stride, None, stride))
+            episode = frames.dataset.read(index, slice(index % stride, None, stride), labels=["keypoints"])
             images.append(torch.from_numpy(model_images(episode, frames.manifest)))
             labels.append(torch.from_numpy(episode.labels["keypoints"]))
             sources += [index] * len(episode.labels["keypoints"])

@@ -1,6 +1,6 @@
 """Episodes as they lie on disk."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
@@ -27,7 +27,7 @@ class StoredEpisode:
     clips: Mapping[str, Clip] = field(default_factory=dict)  # the views that are not in the file
     has_views: bool = True  # False if it was converted only to be counted
 
-    def read(self, frames: slice, cameras: Mapping[str, str]) -> Episode:
+    def read(self, frames: slice, cameras: Mapping[str, str], labels: Iterable[str]) -> Episode:
         """`cameras` maps the names to return to those on disk."""
         with self._open() as file:
             rows = range(len(file[ACTION]))[frames] if self.clips else range(0)
@@ -35,9 +35,9 @@ class StoredEpisode:
                 name: self.clips[camera].read(rows) if camera in self.clips else _pixels(_view(file, camera), frames)
                 for name, camera in cameras.items()
             }
-            state, action = (file[name][frames].astype(np.float32, copy=False) for name in (STATE, ACTION))
-            labels = {name: values[frames] for name, values in file.get("labels", {}).items()}
-            return Episode(_instruction(file), images, state, action, labels)
+            state, action = (_rows(file, name, frames).astype(np.float32, copy=False) for name in (STATE, ACTION))
+            known = {name: _rows(file, key, frames) for name in labels if (key := f"labels/{name}") in file}
+            return Episode(_instruction(file), images, state, action, known)
 
     def check(self, cameras: Sequence[str], state_size: int, action_size: int) -> Episode:
         """Its rows and the names of its labels. Of its images, only the number and the shape are looked at."""
@@ -97,6 +97,10 @@ def _whole(file: h5py.File, name: str, dtype: type | None = None) -> Array:
     values = np.empty(part.shape, dtype or part.dtype)
     part.read(h5s.ALL, h5s.ALL, values)
     return values
+
+
+def _rows(file: h5py.File, name: str, frames: slice) -> Array:
+    return _whole(file, name) if frames == slice(None) else np.asarray(h5py.Dataset(_part(file, name))[frames])
 
 
 def _instruction(file: h5py.File) -> str:
