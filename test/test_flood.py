@@ -9,7 +9,6 @@ from airvla_ros.msg import ActionChunk, Heartbeat, Observation
 from peers.rig import bare_rig, splitter_rig
 from peers.setups import SETUPS
 from rclpy.action import ActionClient
-from rclpy.executors import SingleThreadedExecutor
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import Image, JointState
 from std_msgs.msg import String
@@ -18,7 +17,6 @@ from std_srvs.srv import SetBool
 from airvla_ros.control.flood import MESSAGE_RATE_LIMIT, STATE_RATE_LIMIT, WINDOW, FloodGuard
 from airvla_ros.nodes.camera import CameraNode
 from airvla_ros.nodes.messages import image_message, stamp_of
-from airvla_ros.nodes.shell import Executor
 from airvla_ros.nodes.simulator import PERIOD
 from airvla_ros.sim.scene import CONVENTIONS
 from airvla_ros.spec import topics
@@ -94,7 +92,6 @@ def test_the_camera_node_tells_the_splitter_of_a_flooded_camera():
         assert (publisher.get_subscription_count(), "flooded" in beats[-1].problem) == (1, False)
 
 
-@pytest.mark.skipif(Executor is SingleThreadedExecutor, reason="Humble's executor leaves the skipping to DDS's queue")
 def test_a_camera_node_that_has_fallen_behind_skips_to_the_newest_frames():
     with bare_rig(*SETUPS["twist"]) as rig:
         rig.add(CameraNode())

@@ -36,7 +36,7 @@ class Sensors:
         self.matcher = Matcher(config, spec.cameras, Proprioception(config, spec.state_fields, flight.odometry_name))
         self._cameras = {name: config.camera(name) for name in spec.cameras}
         self._waiting: dict[str, bytes] = {}  # each camera's newest frame, until it is decoded
-        self.frames_skipped = 0
+        self._taken = self.frames_skipped = 0
         self._inlets = {name: self._subscribe(name, camera) for name, camera in self._cameras.items()}
         inputs.subscribe_joints(node, config, self.matcher.body, self._match)
         flight.subscribe_odometry(self._on_odometry)
@@ -68,11 +68,21 @@ class Sensors:
     def _on_frame(self, name: str, payload: bytes) -> None:
         if not self._node.active:
             return
-        # Decoding goes to the back of the queue, so a node that falls behind skips to the newest frames.
         if not self._waiting:
-            self._node.executor.create_task(self._add_frames)
+            self._node.executor.create_task(self._catch_up, self._taken, SENSOR.depth)
+        self._taken += 1
         self.frames_skipped += name in self._waiting
         self._waiting[name] = payload
+
+    def _catch_up(self, taken: int, turns: int) -> None:
+        """Decode once DDS has no newer frame, so that a node that falls behind skips frames instead of lagging.
+
+        That can take several turns at the back of the queue, since Humble's executor takes one frame a turn.
+        """
+        if turns and taken != self._taken:
+            self._node.executor.create_task(self._catch_up, self._taken, turns - 1)
+        else:
+            self._add_frames()
 
     def _add_frames(self) -> None:
         frames, self._waiting = self._waiting, {}

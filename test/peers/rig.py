@@ -26,7 +26,7 @@ from airvla_ros.spec.resources import share_folder
 from airvla_ros.spec.signals import ActionChunk
 from peers.arms import JOINTS
 
-_HOPS = 6  # from a frame to its decoding, an observation, its inference, a chunk, a command and its answer
+_HOPS = 5  # from an observation to its inference, a chunk, a command and its answer
 
 
 def edited(name, folder, **sections):
