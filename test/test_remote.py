@@ -17,6 +17,7 @@ from websockets.sync.server import serve
 from airvla_ros.engines.policy import Policy
 from airvla_ros.engines.remote import RemotePolicy
 from airvla_ros.engines.remote_or_local import load_policy
+from airvla_ros.evaluation.pilots import PolicyPilot
 from airvla_ros.evaluation.rollouts import Conditions
 from airvla_ros.evaluation.scoring import evaluate
 from airvla_ros.evaluation.trials import deal
@@ -146,6 +147,16 @@ def test_a_server_that_comes_back_with_another_model_is_refused(tmp_path):
     other = Policy.load(nano_with(tmp_path / "model", step_rate=20))
     with serving(other, port=port_of(address)), pytest.raises(InputError, match="now serves a model with other"):
         ask_again(policy)
+
+
+def test_eval_holds_on_what_our_server_refuses_and_goes_on():
+    with serving(Policy.load("nano")) as address:
+        pilot = PolicyPilot(Policy.load(address))
+        assert "does not know 'juggle'" in pilot.refusal("juggle the duck")
+        assert pilot.refusal(INSTRUCTION) == ""
+        assert len(pilot.policy.infer(VIEWS, STATE, INSTRUCTION).uav) == 10
+    with pytest.raises(InputError, match="cannot connect"):  # which must not be scored as a refusal
+        pilot.refusal(INSTRUCTION)
 
 
 def test_eval_scores_another_projects_server(tmp_path):

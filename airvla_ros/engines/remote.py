@@ -2,13 +2,14 @@
 
 import time
 import weakref
+from contextlib import closing
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from airvla_ros.engines.base_policy import BasePolicy, Query
-from airvla_ros.engines.remote_link import Link
+from airvla_ros.engines.remote_link import Link, RefusedError
 from airvla_ros.engines.remote_wire import numbers
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.files import validate
@@ -46,8 +47,21 @@ class RemotePolicy(BasePolicy):
 
     _look_over = check_instruction
 
+    def refusal(self, instruction: str) -> str:
+        """Why our own server would not answer it; empty if it would. It costs an inference, so it is not for flight."""
+        if "airvla" in self._link.greeting:
+            spec = self.spec
+            views = [np.zeros((spec.image_size, spec.image_size, 3), np.uint8)] * len(spec.cameras)
+            request = self._request(views, np.zeros(spec.state_size), instruction) | {"yaw": 0.0}
+            with closing(Link(self._address)) as link:  # a refusal ends the connection
+                try:
+                    link.exchange(request, self._settings.timeout)
+                except RefusedError as error:
+                    return str(error)
+        return ""
+
     def _answer(self, query: Query) -> tuple[Array, Array | None]:
-        request = self._request(query)
+        request = self._request(query.views, query.state, query.instruction)
         if "airvla" in self._link.greeting:  # only our own server takes these
             request |= {"seed": query.seed, "yaw": query.yaw}
             if previous := query.previous:
@@ -62,13 +76,13 @@ class RemotePolicy(BasePolicy):
             raise InputError(f"the reply of {self._address}: {error}") from error
         return actions, weights
 
-    def _request(self, query: Query) -> dict[str, Any]:
+    def _request(self, views: list[Array], state: Array, instruction: str) -> dict[str, Any]:
         spec = self.spec
         parts: dict[tuple[str, ...], object] = {
-            spec.state_key: state_from_si(query.state, spec).astype(np.float32),
-            spec.prompt_key: clean_instruction(query.instruction),
+            spec.state_key: state_from_si(state, spec).astype(np.float32),
+            spec.prompt_key: clean_instruction(instruction),
         }
-        for camera, view in zip(spec.cameras, query.views, strict=True):
+        for camera, view in zip(spec.cameras, views, strict=True):
             parts[spec.image_key(camera)] = view.transpose(2, 0, 1) if spec.image_layout == "chw" else view
         request: dict[str, Any] = {}
         for (*parents, key), value in parts.items():

@@ -22,6 +22,10 @@ def authorization(api_key: str) -> str:
     return f"Api-Key {api_key}"
 
 
+class RefusedError(InputError):
+    """The server answered, with a cause in place of actions."""
+
+
 class Link:
     """Any failure closes it for good, so that a late reply is never taken for the next request's."""
 
@@ -60,9 +64,11 @@ class Link:
             raise InputError(f"{self._address} {cause}") from error
         finally:
             deadline.cancel()
+        if isinstance(reply, str):
+            self.close()
+            cause = reply.strip().rpartition("\n")[2][:300]  # openpi sends a traceback, whose last line is the cause
+            raise RefusedError(f"{self._address}: {cause}")
         try:
-            if isinstance(reply, str):  # openpi sends a traceback, whose last line is the cause
-                raise InputError(reply.strip().rpartition("\n")[2][:300])
             return unpack(reply)
         except InputError as error:
             self.close()

@@ -77,7 +77,7 @@ class PolicyPilot:
             self.policy.check_instruction(instruction)
         except InputError as error:
             return str(error)
-        return ""
+        return "" if isinstance(self.policy, Policy) else self.policy.refusal(instruction)
 
     def plan(self, look: Look) -> ActionChunk:
         world = look.world

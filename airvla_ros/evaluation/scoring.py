@@ -17,6 +17,7 @@ from airvla_ros.evaluation.trials import Trial, fumbles
 from airvla_ros.sim.workers import map_on_cores
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.files import atomic
+from airvla_ros.spec.progress import console
 
 RESULTS_FILE, REPORT_FILE = "results.json", "report.html"
 
@@ -65,6 +66,8 @@ def evaluate(
     pace = sum(flight.seconds for flight in flights) / (time.monotonic() - started)
 
     scored = flights[: len(trials)]
+    if refused := [flight for flight in scored if flight.refusal]:
+        console.print(f"Not flown: {len(refused)}. The first was '{refused[0].instruction}': {refused[0].refusal}")
     settings = asdict(conditions) | {"engine": pilot.description, "seed": trials[0].seed}
     result = summarise(scored) | {
         "times_real_time": pace,
