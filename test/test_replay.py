@@ -68,6 +68,10 @@ def test_the_command_needs_no_ros_repeats_and_exits_1_on_a_regression(bag, first
     assert airvla("other", "--seed", "1", "--velocity-tolerance", "0") == (1, False)
 
 
+def test_the_folder_that_demo_writes_stands_for_its_bag(bag, first, run):
+    assert run(bag.parent)["actions_sha256"] == first["actions_sha256"]
+
+
 def test_the_actions_are_the_policys_and_the_commands_are_limited(first):
     chunks = [chunk_from(message) for _, message in messages_of(first["bag"], "/replay/action_chunk")]
     views = {camera: view(camera) for camera in CONVENTIONS.cameras}

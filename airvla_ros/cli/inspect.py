@@ -3,6 +3,12 @@ from pathlib import Path
 from airvla_ros.cli.common import Json, report
 
 
+def _on_one_line(value: object) -> object:
+    if isinstance(value, dict):
+        return ", ".join(f"{key} {part}" for key, part in value.items())
+    return ", ".join(value) if isinstance(value, tuple) else value
+
+
 def command(path: Path, *, config: str | None = None, json: Json = False) -> None:
     """List what a bag, a dataset or a bundle holds. Nothing in it is changed.
 
@@ -17,5 +23,5 @@ def command(path: Path, *, config: str | None = None, json: Json = False) -> Non
     if not json:
         if types := result.pop("types", None):
             result["topics"] = [f"{count:>7}  {name}  {types[name]}" for name, count in result["topics"].items()]
-        result = {key: ", ".join(value) if isinstance(value, tuple) else value for key, value in result.items()}
+        result = {key: _on_one_line(value) for key, value in result.items()}
     report(result, json)

@@ -27,7 +27,7 @@ def command(
     """Run a recording through the flight code, with no ROS. The same bag, model and seed give the same actions.
 
     Args:
-        bag: A rosbag2 folder, or one of its files.
+        bag: A rosbag2 folder, one of its files, or the folder that `demo` wrote.
         against: An earlier replay's folder, or the bag itself for the commands recorded in it. Exit 1 on a regression.
         namespace: Of the config's relative topics in the bag.
         instruction: In place of those in the bag.

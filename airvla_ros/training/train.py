@@ -132,7 +132,7 @@ def train(
     for warning in dataset.warnings:
         console.print(warning)
     if len(dataset) < 2:
-        raise InputError(f"{data} holds one episode; training needs another to hold out")
+        raise InputError(f"{data} holds one episode; training needs at least two, since the first is held out")
     recipe = choose_recipe(dataset, start)
     preset = _tuned(PRESETS[preset_name], recipe, settings, machine.resources)
     machine.shares(preset.schedules["stage1"].batch)  # refused now, not after the warm-up

@@ -88,9 +88,13 @@ def _replayed(bag: Recording) -> Commands:
     return commands
 
 
-def read_commands(run: Path, config: RobotConfig, namespace: str, leader: str) -> Commands:
+def bag_of(run: Path) -> Path:
     """`run` is a bag, or a folder that `replay` or `demo` wrote."""
-    with open_recording(run / BAG_FOLDER if (run / BAG_FOLDER).is_dir() else run) as bag:
+    return run / BAG_FOLDER if (run / BAG_FOLDER).is_dir() else run
+
+
+def read_commands(run: Path, config: RobotConfig, namespace: str, leader: str) -> Commands:
+    with open_recording(bag_of(run)) as bag:
         commands = _replayed(bag) if bag.has(REPLAY_STATUS) else Commands()
         if not commands.replayed:
             dispatcher = Dispatcher(command_feeds(bag, config, namespace, commands))

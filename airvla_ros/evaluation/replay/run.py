@@ -14,7 +14,7 @@ from airvla_ros.engines.remote_or_local import load_policy
 from airvla_ros.evaluation.replay.commands import Commands, Tolerances, compare
 from airvla_ros.evaluation.replay.page import render
 from airvla_ros.evaluation.replay.pipeline import Pipeline
-from airvla_ros.evaluation.replay.reference import command_feeds, read_commands, recorded_delay
+from airvla_ros.evaluation.replay.reference import bag_of, command_feeds, read_commands, recorded_delay
 from airvla_ros.evaluation.replay.trace import BAG_FOLDER, Trace
 from airvla_ros.evaluation.runs import new_run_folder
 from airvla_ros.spec.errors import InputError
@@ -41,7 +41,7 @@ class Options:
 
 
 def replay(path: Path, options: Options, against: Path | None = None, out: Path | None = None) -> dict[str, Any]:
-    out = new_run_folder("replay", out, (BAG_FOLDER, _PAGE_FILE))
+    path, out = bag_of(path), new_run_folder("replay", out, (BAG_FOLDER, _PAGE_FILE))
     if path.resolve() in (out.resolve(), *out.resolve().parents):
         raise InputError(f"{out} is inside the bag, which a replay never changes")
     config = RobotConfig.load(options.config)
@@ -54,7 +54,7 @@ def replay(path: Path, options: Options, against: Path | None = None, out: Path 
         delay = (recorded_delay(bag, options.namespace) or _DELAY) if options.delay is None else options.delay
         recorded = Commands()
         feeds = list(command_feeds(bag, config, options.namespace, recorded))
-        if against and (against.resolve() != path.resolve() or not feeds):
+        if against and (bag_of(against).resolve() != path.resolve() or not feeds):
             recorded, feeds = read_commands(against, config, options.namespace, inputs.leader), []
         started = time.perf_counter()
         with bag_writer(out / BAG_FOLDER) as write:
