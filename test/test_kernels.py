@@ -11,12 +11,13 @@ from airvla_ros.engines.cuda_engine import CudaEngine, Gpu
 from airvla_ros.engines.engine import Reference, relative_error
 from airvla_ros.engines.torch_engine import TorchEngine
 from airvla_ros.evaluation import bench_policy
-from airvla_ros.evaluation.bench_kernels import bench_kernels, in_new_process
+from airvla_ros.evaluation.bench_kernels import FULL_WIDTH, bench_kernels, in_new_process
 from airvla_ros.evaluation.bench_size import Work, floors_ms
 from airvla_ros.model.flow import Sampler
+from airvla_ros.model.gemma import attention_bias
 from airvla_ros.model.kernels.interpreting import interpreted_ops
 from airvla_ros.model.kernels.tuning import PLAIN, Tuner
-from airvla_ros.model.ops import FP8, Fp8Linear, KeysAndValues, Ops
+from airvla_ros.model.ops import FP8, Fp8Linear, KeysAndValues, Ops, Rotation
 from airvla_ros.model.weights import load_network
 from airvla_ros.spec.bundle import REFERENCE_FILE, WEIGHTS_FILE, Bundle
 from airvla_ros.spec.errors import InputError
@@ -40,13 +41,10 @@ class StandIn(Gpu):
         return tensor
 
     def capture(self, work):
-        outputs = work()
+        return work
 
-        def replay():
-            for output, value in zip(outputs, work(), strict=True):
-                output.copy_(value)
-
-        return replay, outputs
+    def wait(self):
+        pass
 
 
 def engine_for(config, precision, gpu, fused=False, max_tokens=100):
@@ -73,9 +71,18 @@ def interpreted_chunk():
     network.ops = ops
     with torch.no_grad():
         actions = Sampler(network)(*map(torch.tensor, inputs))[0].numpy()
-    # More splits than keys, and a split that is masked whole.
-    queries, own, past = torch.randn(1, 3, 64), *(KeysAndValues(*torch.randn(2, 1, n, 32)) for n in (3, 4))
-    ops.attend(queries, own, past, torch.tensor([[[0, 0, -2.3819763e38, -2.3819763e38, 0, 0, 0]]]))
+        # A block of keys that is padding throughout, and strides that differ.
+        own, past = (
+            KeysAndValues(torch.randn(1, 3, 32), torch.randn(1, 3, 48)[..., :32]),
+            KeysAndValues(*torch.randn(2, 1, 300, 32)),
+        )
+        keys = torch.arange(303)[None]
+        ops.attend(
+            torch.randn(1, 3, 64), own, past, attention_bias((keys < 100) | (keys >= 300)), torch.nn.Linear(64, 1)
+        )
+        # Wide enough for a program to take several tiles, and with heads wide enough for the copy engine.
+        ops.project(torch.randn(1, 65, 16), torch.nn.Linear(16, 8200), "gated")
+        ops.project_qkv(torch.randn(1, 65, 16), torch.nn.Linear(16, 768), Rotation.at(torch.arange(65)[None], 256))
     return relative_error(actions, expected), set(ops.tuner.chosen.values()), [t for t in ops.tuner.trials if t.fault]
 
 
@@ -93,11 +100,12 @@ def test_the_tuner_takes_the_fastest_way_that_is_right_and_remembers_it(tmp_path
 
     x = torch.ones(4)
     ways = {"wrong": lambda: x * 1.1, "nan": lambda: x * torch.nan, "crash": crash, "slow": x.clone, "fast": x.abs}
-    times = {ways["wrong"]: 1, ways["nan"]: 1, ways["slow"]: 5, ways["fast"]: 3}
-    tuner = Tuner(lambda run: times.get(run, 4), tmp_path / "choices.json")
+    tuner = Tuner(lambda work: {"slow": 9, "fast": 3, PLAIN: 7}[tuner.chosen["op"]], tmp_path / "choices.json")
     assert torch.equal(tuner.run("op", torch.bfloat16, lambda: x, ways), x)
-    assert tuner.chosen == {"op": "fast"}
     assert [trial.way for trial in tuner.trials if trial.fault] == ["wrong", "nan", "crash"]
+    tuner.run("never timed", torch.bfloat16, lambda: x, {"slow": x.clone})
+    tuner.settle(lambda: [tuner.run("op", torch.bfloat16, lambda: x, ways) for _ in range(2)])
+    assert (tuner.chosen["op"], tuner.saved) == ("fast", {"op": 2})
     second = Tuner(None, tmp_path / "choices.json")
     second.run("op", torch.bfloat16, crash, ways)
     assert (second.chosen, second.trials) == ({"op": "fast"}, [])
@@ -121,8 +129,9 @@ def test_the_engine_follows_each_new_observation_across_buckets(config, precisio
 @pytest.mark.parametrize("longest_right", [0, 100], ids=["everywhere", "only beyond the reference's length"])
 def test_a_wrong_kernel_does_not_fly(longest_right):
     class Wrong(Ops):
-        def attend(self, queries, own, past, bias):
-            return super().attend(queries, own, past, bias) * (1 if bias.shape[-1] <= longest_right else -9)
+        def attend(self, queries, own, past, bias, *layers):
+            attended = super().attend(queries, own, past, bias, *layers)
+            return attended * (1 if bias.shape[-1] <= longest_right else -9)
 
     with pytest.raises(InputError, match=r"fused.* is off plain torch by"):
         engine_for(SMALL, "fp32", StandIn(Wrong()), fused=True)
@@ -144,6 +153,19 @@ def test_on_a_real_gpu(precision, fused):
         pytest.skip("this GPU has no FP8")
     engine, reference = engine_for(SMALL, precision, None, fused)
     assert reference.check(engine, precision) < 5e-2
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_overlapped_kernels_at_full_width_see_only_their_own_observation():
+    """A kernel that read too early would find the last observation's values, or differ from run to run."""
+    engine, _ = engine_for(FULL_WIDTH, "bf16", None, fused=True, max_tokens=200)
+    plain = TorchEngine(random_network(FULL_WIDTH))
+    cases = [random_inputs(FULL_WIDTH, 3, tokens, seed) for seed, tokens in enumerate((1, 40, 64, 65, 200))]
+    first = [engine.run(inputs)[0] for inputs in cases]
+    for inputs, actions in zip(cases, first, strict=True):
+        assert relative_error(actions, plain.run(inputs)[0]) < 5e-3
+    for turn in range(2000):
+        assert np.array_equal(engine.run(cases[turn % 5])[0], first[turn % 5])
 
 
 def test_the_gpu_bench_reports_each_stage_and_each_other_work(monkeypatch):

@@ -14,6 +14,7 @@ from airvla_ros.model.flow import Sampler
 from airvla_ros.model.fp8 import calibrate_fp8
 from airvla_ros.model.network import Network
 from airvla_ros.model.ops import Ops
+from airvla_ros.model.siglip import SiglipLayer
 from airvla_ros.model.weights import place
 from airvla_ros.spec.bundle import Precision
 from airvla_ros.spec.cache import cache_folder
@@ -21,6 +22,7 @@ from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.signals import Array
 
 _BUCKET = 64  # tokens; the kernels' tiles are at least this tall, so finer buckets would save nothing
+_ALIGNMENT = 128  # bytes, a cache line
 _LEAST_ARCHITECTURE = {"fp32": (0, 0), "bf16": (8, 0), "fp8": (8, 9)}
 
 Outputs = tuple[Tensor, ...]  # the actions, the experts' weights, and f_grasp if the network has it
@@ -29,16 +31,35 @@ Outputs = tuple[Tensor, ...]  # the actions, the experts' weights, and f_grasp i
 class _HostWords(nn.Module):
     """Stands in for the token table, a gigabyte of which a chunk needs a few rows. Those are uploaded."""
 
-    rows: Tensor
+    rows: Tensor | None = None
 
     def forward(self, tokens: Tensor) -> Tensor:
+        assert self.rows is not None
         return self.rows[None]
+
+
+class _Parcel:
+    """Tensors end to end in one block of the host's memory, since each copy to or from the GPU takes some 25 us."""
+
+    def __init__(self, tensors: dict[str, Tensor], gpu: "Gpu") -> None:
+        self._like = {name: tensor.to("meta") for name, tensor in tensors.items()}
+        self._sizes = [-(-tensor.nbytes // _ALIGNMENT) * _ALIGNMENT for tensor in tensors.values()]
+        self.block = gpu.staging(torch.zeros(sum(self._sizes), dtype=torch.uint8))
+        self.tensors = self.unpack(self.block)
+
+    def unpack(self, block: Tensor) -> dict[str, Tensor]:
+        """Views of the block, or of a copy of it."""
+        return {
+            name: part[: like.nbytes].view(like.dtype).view(like.shape)
+            for (name, like), part in zip(self._like.items(), block.split(self._sizes), strict=True)
+        }
 
 
 @dataclass
 class _Plan:
-    host: dict[str, Tensor]
-    device: dict[str, Tensor]
+    """`replay` reads `given` and fills `outputs`, all on the host."""
+
+    given: dict[str, Tensor]
     replay: Callable[[], None]
     outputs: Outputs
 
@@ -67,15 +88,19 @@ class Gpu:
         setting = f"{torch.cuda.get_device_name()} {torch.__version__} {triton.__version__}".encode()
         folder = cache_folder("tuning") if remember else None
         file = folder and folder / f"{hashlib.sha256(setting + sources).hexdigest()[:16]}.json"
-        return fused.FusedOps(torch.bfloat16, Tuner(cuda_graphs.cold_microseconds, file), self._architecture >= (9, 0))
+        (major, minor), processors = self._architecture, torch.cuda.get_device_properties().multi_processor_count
+        return fused.FusedOps(torch.bfloat16, Tuner(cuda_graphs.replay_ms, file), 10 * major + minor, processors)
 
     def staging(self, tensor: Tensor) -> Tensor:
         return tensor.pin_memory()
 
-    def capture(self, work: Callable[[], Outputs]) -> tuple[Callable[[], None], Outputs]:
+    def capture(self, work: Callable[[], None]) -> Callable[[], None]:
         # cuDNN would round the patches' convolution to TF32.
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            return cuda_graphs.capture(work, self._pool)
+            return cuda_graphs.capture(work, self._pool)[0]
+
+    def wait(self) -> None:
+        torch.cuda.current_stream().synchronize()
 
 
 class CudaEngine:
@@ -96,15 +121,15 @@ class CudaEngine:
         self._plans: dict[tuple[int, ...], _Plan] = {}
         self._outputs: Outputs = ()
         self.sampler = Sampler(network.requires_grad_(False))
-        # The scene stem keeps its own few words on the GPU.
-        self._table = (
-            network.words.weight.data if hasattr(network, "words") else torch.zeros(network.config.vocabulary, 1)
-        )
-        self._words = _HostWords()
+        self._table, self._words = None if network.words is None else network.words.weight.data, _HostWords()
+        if self._table is not None:
+            network.add_module("words", self._words)
         del network.time  # tabulated
-        network.add_module("words", self._words)
         place(network, self._gpu.device, self._plain.dtype)
         self.sampler.to(self._gpu.device)
+        for layer in network.modules():
+            if isinstance(layer, SiglipLayer):
+                layer.pad_mlp(_ALIGNMENT)
         if precision == "fp8":
             # Half of the reference, so that the check also meets observations that the scales have not.
             seen = reference.cases[: max(len(reference.cases) // 2, 1)]
@@ -124,45 +149,53 @@ class CudaEngine:
         self.sampler.routing.copy_(torch.from_numpy(bias))
 
     def grasp_features(self) -> Array:
-        return self._outputs[2].to("cpu", copy=True).numpy()
+        return self._outputs[2].numpy().copy()
 
     def arguments(self, inputs: Inputs, length: int | None = None) -> dict[str, Tensor]:
         """The sampler's arguments on the GPU."""
         tensors = self._host_tensors(inputs, length or _bucket(inputs))
         arguments = {name: tensor.to(self._gpu.device, copy=True) for name, tensor in tensors.items()}
-        self._words.rows = arguments["words"]
+        self._words.rows = arguments.get("words")
         return arguments
 
     def _chunk(self, arguments: dict[str, Tensor]) -> Outputs:
-        self._words.rows = arguments["words"]
+        self._words.rows = arguments.get("words")
         outputs = self.sampler.forward(**{name: tensor for name, tensor in arguments.items() if name != "words"})
         return tuple(output for output in outputs if output is not None)
 
     def _host_tensors(self, inputs: Inputs, length: int) -> dict[str, Tensor]:
         tensors = {name: torch.tensor(array) for name, array in inputs.padded(length).items()}
-        return tensors | {"words": self._table[tensors["tokens"]]}
+        return tensors if self._table is None else tensors | {"words": self._table[tensors["tokens"]]}
 
     def _replay(self, plan: _Plan, inputs: Inputs, length: int) -> tuple[Array, Array]:
         arrays = inputs.padded(length)
-        torch.index_select(self._table, 0, torch.from_numpy(arrays["tokens"]), out=plan.host["words"])
+        if self._table is not None:
+            torch.index_select(self._table, 0, torch.from_numpy(arrays["tokens"]), out=plan.given["words"])
         for name, array in arrays.items():
-            plan.host[name].numpy()[...] = array
-        for name, tensor in plan.host.items():
-            plan.device[name].copy_(tensor, non_blocking=True)
+            plan.given[name].numpy()[...] = array
         plan.replay()
-        actions, weights = (output.to("cpu", copy=True).numpy() for output in plan.outputs[:2])
-        self._outputs = plan.outputs  # f_grasp stays on the GPU unless it is asked for
-        return actions, weights
+        self._gpu.wait()
+        self._outputs = plan.outputs
+        return plan.outputs[0].numpy().copy(), plan.outputs[1].numpy().copy()
 
     def _plan(self, inputs: Inputs, length: int) -> _Plan:
         shape = len(inputs.images), length, len(inputs.noise)
         if shape not in self._plans:
             arguments, network = self.arguments(inputs, length), self.sampler.network
-            host = {name: self._gpu.staging(tensor) for name, tensor in self._host_tensors(inputs, length).items()}
+            given = _Parcel(self._host_tensors(inputs, length), self._gpu)
             ops, network.ops = network.ops, self._plain
-            expected = self._chunk(arguments)[0].cpu().numpy()
-            network.ops = ops
-            plan = _Plan(host, arguments, *self._gpu.capture(lambda: self._chunk(arguments)))
+            plain = self._chunk(arguments)
+            network.ops, expected = ops, plain[0].cpu().numpy()
+            for stage in self.sampler.stages(arguments, steps=1).values():
+                ops.tune(stage)
+            widths = [output.shape[1] for output in plain]
+            results = self._gpu.staging(torch.full((len(expected), sum(widths)), torch.nan))
+
+            def there_and_back() -> None:
+                outputs = self._chunk(given.unpack(given.block.to(self._gpu.device, non_blocking=True)))
+                results.copy_(torch.cat(outputs, 1), non_blocking=True)
+
+            plan = _Plan(given.tensors, self._gpu.capture(there_and_back), results.split(widths, 1))
             # The bundle's reference covers only its own shapes. Either side may be off by the tolerance.
             if (
                 not (error := relative_error(self._replay(plan, inputs, length)[0], expected))

@@ -1,13 +1,15 @@
 """Capture work in a CUDA graph, and time it there."""
 
 import functools
+import itertools
+import statistics
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
 
 T = TypeVar("T")
-_REPEATS = 20
+_REPLAYS = 7
 
 
 @functools.cache
@@ -31,26 +33,11 @@ def capture(work: Callable[[], T], pool: Any = None) -> tuple[Callable[[], None]
 
 
 def replay_ms(work: Callable[[], object]) -> float:
-    """The best of several replays."""
+    """The median of several replays, back to back."""
     replay, _ = capture(work)
-    times = []
-    for _ in range(5):
-        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-        start.record()
+    marks = [torch.cuda.Event(enable_timing=True) for _ in range(_REPLAYS + 1)]
+    for mark in marks:
         replay()
-        end.record()
-        end.synchronize()
-        times.append(start.elapsed_time(end))
-    return float(min(times))
-
-
-def cold_microseconds(work: Callable[[], object]) -> float:
-    """One op's time with its weights out of the cache, as they are in a real chunk."""
-    filler = torch.zeros(torch.cuda.get_device_properties().L2_cache_size // 2, device="cuda")
-
-    def repeated(op: Callable[[], object]) -> None:
-        for _ in range(_REPEATS):
-            filler.max()
-            op()
-
-    return 1000 * (replay_ms(lambda: repeated(work)) - replay_ms(lambda: repeated(lambda: None))) / _REPEATS
+        mark.record()
+    marks[-1].synchronize()
+    return float(statistics.median(start.elapsed_time(end) for start, end in itertools.pairwise(marks)))

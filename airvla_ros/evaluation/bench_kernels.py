@@ -3,6 +3,7 @@
 Without a GPU they are checked in Triton's interpreter at a small size, and compiled at the full one.
 """
 
+import functools
 import multiprocessing
 import os
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from airvla_ros.evaluation.bench_size import Work
 from airvla_ros.model.flow import Sampler
 from airvla_ros.model.fp8 import calibrate_fp8, to_fp8
 from airvla_ros.model.kernels.interpreting import interpreted_ops
-from airvla_ros.model.kernels.tuning import PLAIN, Trial
+from airvla_ros.model.kernels.tuning import PLAIN, Trial, Tuner
 from airvla_ros.model.network import Network
 from airvla_ros.model.weights import place, random_network
 from airvla_ros.spec.network import PI05, NetworkConfig, SiglipSize, TransformerSize
@@ -24,12 +25,12 @@ from airvla_ros.spec.progress import console
 
 ARCHITECTURES = (87, 90)
 # Two layers make every kind of call.
-_FULL_WIDTH = PI05.model_copy(
-    update={name: getattr(PI05, name).model_copy(update={"layers": 2}) for name in ("vision", "prefix", "expert")}
-    | {"vocabulary": 1024}
+FULL_WIDTH = PI05.model_copy(
+    update={name: getattr(PI05, name).model_copy(update={"layers": 2}) for name in ("prefix", "expert")}
+    | {"vision": PI05.vision.model_copy(update={"layers": 2, "mlp": 4352}), "vocabulary": 1024}  # as the engine pads it
 )
 # No size is a multiple of a tile, so every mask is used.
-_RAGGED = _FULL_WIDTH.model_copy(
+_RAGGED = FULL_WIDTH.model_copy(
     update={
         "vision": SiglipSize(layers=2, width=48, mlp=80, heads=4, patch=4),
         "prefix": TransformerSize(layers=2, width=80, mlp=144),
@@ -42,18 +43,16 @@ _RAGGED = _FULL_WIDTH.model_copy(
 )
 
 
-def _exercise(sampler: Sampler, device: str) -> Callable[[], object]:
+def _exercise(sampler: Sampler, device: str) -> None:
     """The prefix and one guided step, on a padded prompt."""
     config = sampler.network.config
     inputs = Work(chunk=config.horizon).inputs(config)
     arrays = inputs._replace(guide=-inputs.noise, pull=inputs.pull + 0.5).padded(64)
-    images, tokens, state, noise, guide, pull, valid = (torch.tensor(array).to(device) for array in arrays.values())
-
-    def run() -> object:
-        prefix = sampler.read(sampler.see(images, tokens, state, valid), tokens, valid)
-        return sampler.step(prefix, torch.tensor(3, device=device), noise[None], guide, pull)
-
-    return run
+    stages = sampler.stages({name: torch.tensor(array).to(device) for name, array in arrays.items()}, steps=1)
+    stages["expert"]()
+    if device == "cuda":
+        for stage in stages.values():
+            sampler.network.ops.tune(stage)
 
 
 @torch.no_grad()
@@ -65,7 +64,7 @@ def _run(config: NetworkConfig, ops: Any, device: str, fp8: bool) -> list[Trial]
         network = random_network(config)
     sampler = Sampler(network)
     place(network, device, ops.dtype)
-    run = _exercise(sampler.to(device), device)
+    run = functools.partial(_exercise, sampler.to(device), device)
     network.ops = ops
     run()
     if fp8:
@@ -82,7 +81,7 @@ def _compile(architecture: int, tilings: int | None) -> list[Trial]:
     os.environ.pop("TRITON_INTERPRET", None)
     from airvla_ros.model.kernels.compiling import CompilingOps
 
-    return _run(_FULL_WIDTH, CompilingOps(architecture, tilings), "meta", fp8=architecture >= 89)
+    return _run(FULL_WIDTH, CompilingOps(architecture, tilings), "meta", fp8=architecture >= 89)
 
 
 def in_new_process(work: Callable[..., Any], *arguments: Any) -> Any:
@@ -93,30 +92,29 @@ def in_new_process(work: Callable[..., Any], *arguments: Any) -> Any:
 
 def _faults(trials: list[Trial], where: str) -> list[str]:
     faults = [f"{where}: {t.op}, {t.way}: {t.fault}" for t in trials if t.fault and not t.too_large]
-    usable = {trial.op for trial in trials if not trial.fault and trial.way != PLAIN}
+    usable = {trial.op for trial in trials if not trial.fault}
     return faults + [f"{where}: {op}: no tiling runs" for op in sorted({trial.op for trial in trials} - usable)]
 
 
-def _timings(trials: list[Trial]) -> list[str]:
-    lines = []
-    for plain in (trial for trial in trials if trial.way == PLAIN):
-        timed = [t for t in trials if t.op == plain.op and t.way != PLAIN and t.microseconds is not None]
-        if best := min(timed, key=lambda trial: trial.microseconds or 0, default=None):
-            times = f"{best.microseconds:.1f} us as {best.way}; torch {plain.microseconds or 0:.1f} us"
-            lines.append(f"{plain.op}: {times}; error {best.error:.1e}")
-    return lines
+def _timings(tuner: Tuner) -> list[str]:
+    errors = {(trial.op, trial.way): trial.error or 0 for trial in tuner.trials}
+    return [
+        f"{op}: {way}"
+        + (way != PLAIN) * f", {1000 * tuner.saved[op]:.1f} us under torch, error {errors.get((op, way), 0):.1e}"
+        for op, way in tuner.chosen.items()
+    ]
 
 
 def bench_kernels(tilings: int | None = None) -> dict[str, Any]:
     """`tilings` limits how many of each op are compiled where there is no GPU."""
     if torch.cuda.is_available():
-        ops = Gpu("bf16").fused_ops(remember=False)
-        trials = _run(_FULL_WIDTH, ops, "cuda", fp8=torch.cuda.get_device_capability() >= (8, 9))
-        result: dict[str, Any] = {"device": torch.cuda.get_device_name(), "timed": True, "kernels": _timings(trials)}
+        ops: Any = Gpu("bf16").fused_ops(remember=False)
+        trials = _run(FULL_WIDTH, ops, "cuda", fp8=torch.cuda.get_device_capability() >= (8, 9))
+        result: dict[str, Any] = {"device": torch.cuda.get_device_name(), "timed": True, "kernels": _timings(ops.tuner)}
         faults = _faults(trials, "GPU")
     else:
         console.print("No GPU: interpreting")
-        trials = [trial for trial in in_new_process(_interpret) if trial.way != PLAIN]
+        trials = in_new_process(_interpret)
         result, faults = {"device": "none", "timed": False, "interpreted": len(trials)}, _faults(trials, "interpreter")
         for architecture in ARCHITECTURES:
             console.print(f"Compiling for sm_{architecture}")

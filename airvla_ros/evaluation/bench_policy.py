@@ -113,14 +113,7 @@ def _sized_bundle(config: NetworkConfig, setup: Setup, gpu: bool, threads: int) 
 
 def _gpu_details(engine: CudaEngine, config: NetworkConfig, inputs: Inputs, runs: int) -> dict[str, Any]:
     details: dict[str, Any] = {"gpu_reserved_gb": torch.cuda.memory_reserved() / 1e9}
-    sampler, given, floors = engine.sampler, engine.arguments(inputs), floors_ms(config, Work())
-    images, tokens, state, noise, guide, pull, valid, _ = given.values()
-    prefix = sampler.read(seen := sampler.see(images, tokens, state, valid), tokens, valid)
-    stages = {
-        "vision": lambda: sampler.see(images, tokens, state, valid),
-        "prefix": lambda: sampler.read(seen, tokens, valid),
-        "expert": lambda: sampler.denoise(prefix, noise, guide, pull),
-    }
+    stages, floors = engine.sampler.stages(engine.arguments(inputs)), floors_ms(config, Work())
     details["stages"] = [
         f"{name}: {replay_ms(run):.2f} ms; an H100's bf16 floor is {floors[name]:.2f}" for name, run in stages.items()
     ]

@@ -2,11 +2,13 @@
 
 from typing import NamedTuple
 
-import torch
 from torch import Tensor, nn
 
+from airvla_ros.model.ops import Ops
 from airvla_ros.spec.conventions import UAV_SIZE
 from airvla_ros.spec.network import MovementConfig, NetworkConfig
+
+_PLAIN = Ops()
 
 
 class Decoded(NamedTuple):
@@ -19,10 +21,11 @@ def _two_layers(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
 
 
-def _pick_one(weights: Tensor) -> Tensor:
-    """One-hot, with the gradient of the soft weights: the router would learn nothing through an argmax."""
-    picked = weights.argmax(-1, keepdim=True) == torch.arange(weights.shape[-1], device=weights.device)
-    return picked.to(weights.dtype) + (weights - weights.detach())
+def _through(ops: Ops, layers: nn.Sequential, parts: list[Tensor]) -> Tensor:
+    first, _, second = layers
+    assert isinstance(first, nn.Linear)
+    assert isinstance(second, nn.Linear)
+    return ops.dense([ops.dense(parts, first, relu=True)], second)
 
 
 class MovementDecoder(nn.Module):
@@ -39,20 +42,19 @@ class MovementDecoder(nn.Module):
         intent = movement.intent * (config.action_width - UAV_SIZE)
         self.experts = nn.Linear(width + context + intent, movement.experts * self.outputs)
 
-    def forward(self, suffix: Tensor, pooled: Tensor, manipulation: Tensor | None, routing: Tensor | None) -> Decoded:
-        grasp = None if self.grasp_projector is None else self.grasp_projector(suffix)
+    def forward(
+        self, ops: Ops, suffix: Tensor, pooled: Tensor, manipulation: Tensor | None, routing: Tensor | None
+    ) -> Decoded:
+        grasp = None if self.grasp_projector is None else _through(ops, self.grasp_projector, [suffix])
         context = [pooled.expand(-1, suffix.shape[1], -1)] if self.config.semantics else []
         if grasp is not None:
             context.append(grasp)
         inputs = [suffix, *context]
         if self.config.intent and manipulation is not None:
             inputs.append(manipulation.detach() if self.config.stop_gradient else manipulation)
-        proposals = self.experts(torch.cat(inputs, -1)).unflatten(-1, (-1, self.outputs))
-        logits = self.router(torch.cat(context, -1) if context else suffix)
-        weights = (logits if routing is None else logits + routing).softmax(-1)
-        if self.config.mixing == "hard-action":
-            weights = _pick_one(weights)
-        return Decoded((weights[..., None] * proposals).sum(-2), weights, grasp)
+        proposals = ops.dense(inputs, self.experts).unflatten(-1, (-1, self.outputs))
+        logits = _through(ops, self.router, context or [suffix])
+        return Decoded(*ops.mix(logits, routing, proposals, manipulation, self.config.mixing == "hard-action"), grasp)
 
 
 class Decoders(nn.Module):
@@ -70,14 +72,12 @@ class Decoders(nn.Module):
         """The stitched velocity field, and the weight of each expert."""
         return self.decode(suffix, pooled)[:2]
 
-    def decode(self, suffix: Tensor, pooled: Tensor, routing: Tensor | None = None) -> Decoded:
+    def decode(self, suffix: Tensor, pooled: Tensor, routing: Tensor | None = None, ops: Ops = _PLAIN) -> Decoded:
         """`routing` is added to the router's logits, which is how one expert is forced."""
         if self.manipulation is None:
             assert self.movement is not None
-            return self.movement(suffix, pooled, None, routing)
-        velocity = self.manipulation(suffix)
+            return self.movement(ops, suffix, pooled, None, routing)
+        velocity = ops.dense([suffix], self.manipulation)
         if self.movement is None:
             return Decoded(velocity, velocity[..., :1].softmax(-1), None)  # all the weight on the one head
-        manipulation = velocity[..., UAV_SIZE:]
-        movement, weights, grasp = self.movement(suffix, pooled, manipulation, routing)
-        return Decoded(torch.cat([movement, manipulation], -1), weights, grasp)
+        return self.movement(ops, suffix, pooled, velocity[..., UAV_SIZE:], routing)

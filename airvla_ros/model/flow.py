@@ -1,5 +1,8 @@
 """Flow matching: the loss (Equations 1 and 2) and the Euler sampler."""
 
+import functools
+from collections.abc import Callable, Mapping
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -30,6 +33,11 @@ def _guidance_strength(time: float) -> float:
     return min((time**2 + signal**2) / (time * signal), EULER_STEPS) if signal else EULER_STEPS
 
 
+def _row(table: Tensor, index: Tensor | int) -> Tensor:
+    """A tensor is how an ONNX graph takes the index. A number costs no kernel."""
+    return table[index] if isinstance(index, int) else functional.embedding(index, table)
+
+
 class Sampler(nn.Module):
     """One observation to one chunk, with time conditioning tabulated. This is what the engines run."""
 
@@ -55,21 +63,21 @@ class Sampler(nn.Module):
         return self.network.read(seen, tokens[None], None if valid is None else valid[None], horizon)
 
     def step(
-        self, prefix: Prefix, index: Tensor, x: Tensor, guide: Tensor, pull: Tensor, routing: Tensor | None = None
+        self, prefix: Prefix, index: Tensor | int, x: Tensor, guide: Tensor, pull: Tensor, routing: Tensor | None = None
     ) -> Decoded:
         """One Euler step. `pull`, from 0 to 1, steers each value of the finished chunk toward `guide`."""
-        parts = functional.embedding(index, self.table).split(self.network.config.expert.width)
+        parts = _row(self.table, index).split(self.network.config.expert.width)
         modulations = [Modulation(*parts[first : first + 3]) for first in range(0, len(parts), 3)]
-        network, schedule = self.network, functional.embedding(index, self.schedule)
+        network, schedule = self.network, _row(self.schedule, index)
         velocity, weights, grasp = network.decoders.decode(
-            network.suffix(prefix, x, modulations), prefix.pooled, routing
+            network.suffix(prefix, x, modulations), prefix.pooled, routing, network.ops
         )
         return Decoded(network.ops.advance(x, velocity, guide, pull, schedule), weights, grasp)
 
-    def denoise(self, prefix: Prefix, noise: Tensor, guide: Tensor, pull: Tensor) -> Decoded:
+    def denoise(self, prefix: Prefix, noise: Tensor, guide: Tensor, pull: Tensor, steps: int = EULER_STEPS) -> Decoded:
         """The actions, with the experts' weights and the grasp features of the last step."""
         x = noise[None]
-        for index in torch.arange(EULER_STEPS, device=x.device):
+        for index in range(steps):
             x, weights, grasp = self.step(prefix, index, x, guide, pull, self.routing)
         return Decoded(x[0], weights[0], None if grasp is None else grasp[0])
 
@@ -86,3 +94,11 @@ class Sampler(nn.Module):
         """`valid` marks the real tokens of a padded prompt."""
         prefix = self.read(self.see(images, tokens, state, valid), tokens, valid, len(noise))
         return self.denoise(prefix, noise, guide, pull)
+
+    def stages(self, given: Mapping[str, Tensor], steps: int = EULER_STEPS) -> dict[str, Callable[[], object]]:
+        """The parts of `forward` on its `given` arguments, to be timed apart."""
+        tokens, valid, noise = given["tokens"], given["valid"], given["noise"]
+        see = functools.partial(self.see, given["images"], tokens, given["state"], valid)
+        read = functools.partial(self.read, see(), tokens, valid, len(noise))
+        denoise = functools.partial(self.denoise, read(), noise, given["guide"], given["pull"], steps)
+        return {"vision": see, "prefix": read, "expert": denoise}

@@ -24,10 +24,12 @@ class _Recorder(Ops):
 
 
 def _large_products(network: Network) -> Iterator[tuple[nn.Module, str]]:
-    """The MLPs of vision and prefix: most of the arithmetic. The expert's errors would go straight to the actions."""
+    """All but those around vision's attention, which alone would use up the error that FP8 is allowed."""
     if isinstance(network.vision, Siglip):
         yield from ((layer, name) for layer in network.vision.layers for name in ("up", "down"))
-    yield from ((layer.get_submodule("mlp"), name) for layer in network.prefix_layers for name in ("gate_up", "down"))
+    for layer in (*network.prefix_layers, *network.expert_layers):
+        for block in (layer.get_submodule("attention"), layer.get_submodule("mlp")):
+            yield from ((block, name) for name, _ in list(block.named_children()))
 
 
 def to_fp8(network: Network, bound: Callable[[nn.Module], float]) -> None:
@@ -42,5 +44,5 @@ def calibrate_fp8(network: Network, exercise: Callable[[], object]) -> None:
     ops, network.ops = network.ops, (recorder := _Recorder(network.ops.dtype))
     exercise()
     network.ops = ops
-    # Plain π0.5 never runs its last MLP. Popping lets go of each bf16 layer.
+    # Plain π0.5 never finishes its last prefix layer. Popping lets go of each bf16 layer.
     to_fp8(network, lambda layer: _HEADROOM * recorder.largest.pop(layer, 1.0))

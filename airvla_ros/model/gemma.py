@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from airvla_ros.model.ops import KeysAndValues, Norm, Ops, Rotation, Stream
+from airvla_ros.model.ops import KeysAndValues, Linear, Norm, Ops, Rotation, Stream
 from airvla_ros.spec.network import NetworkConfig, TransformerSize
 
 _MASKED = -2.3819763e38
@@ -36,9 +36,10 @@ class Attention(nn.Module):
         bias: Tensor | None,
         past: KeysAndValues | None = None,
         gate: Tensor | None = None,
+        upcoming: Linear | None = None,
     ) -> tuple[Stream, KeysAndValues]:
         x, queries, own = self.project(ops, stream, norm, rotation)
-        return Stream(x, ops.branch(ops.attend(queries, own, past, bias), self.out), gate), own
+        return Stream(x, ops.branch(ops.attend(queries, own, past, bias, self.out, upcoming), self.out), gate), own
 
 
 class GatedMlp(nn.Module):
@@ -48,7 +49,7 @@ class GatedMlp(nn.Module):
         self.down = nn.Linear(size.mlp, size.width, bias=False)
 
     def forward(self, ops: Ops, stream: Stream, norm: Norm, gate: Tensor | None = None) -> Stream:
-        x, normalised = ops.normalise(stream, norm, self.gate_up)
+        x, normalised = ops.normalise(stream, norm, self.gate_up, self.down)
         return Stream(x, ops.branch(ops.project(normalised, self.gate_up, "gated", self.down), self.down), gate)
 
 
@@ -124,5 +125,5 @@ class ExpertLayer(nn.Module):
         bias: Tensor | None,
         prefix: KeysAndValues,
     ) -> Stream:
-        stream, _ = self.attention(ops, stream, first.norm, rotation, bias, prefix, first.gate)
+        stream, _ = self.attention(ops, stream, first.norm, rotation, bias, prefix, first.gate, self.mlp.gate_up)
         return self.mlp(ops, stream, second.norm, second.gate)

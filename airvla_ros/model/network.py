@@ -54,8 +54,9 @@ class Network(nn.Module):
         self.config, self.ops = config, Ops()
         width = config.prefix.width
         self.vision = _vision(config)
-        if not isinstance(self.vision, SceneStem):  # which reads the words itself, into its own tokens
-            self.words = nn.Embedding(config.vocabulary, width)
+        # The scene stem reads the words itself, into its own tokens.
+        self.words = None if isinstance(self.vision, SceneStem) else nn.Embedding(config.vocabulary, width)
+        if self.words is not None:
             nn.init.normal_(self.words.weight, std=0.02)
         self.prefix_layers = nn.ModuleList(PrefixLayer(config) for _ in range(config.prefix.layers))
         self.prefix_norm = RmsNorm(width)
@@ -73,15 +74,15 @@ class Network(nn.Module):
     def read(self, seen: Tensor, tokens: Tensor, valid: Tensor | None = None, horizon: int | None = None) -> Prefix:
         """`valid` marks the real tokens of a right-padded batch. None means that all are."""
         config, horizon = self.config, horizon or self.config.horizon
-        x, worded = seen, not isinstance(self.vision, SceneStem)
-        if worded:
+        x = seen
+        if self.words is not None:
             x = torch.cat([seen, self.words(tokens).float() * math.sqrt(config.prefix.width)], 1)
         batch, length = x.shape[:2]
         present = x.new_ones(batch, length, dtype=torch.bool)
         bias = action_bias = None
         if valid is not None:
             # The first token is always real. Drawing on it keeps the masks from being constants of an ONNX graph.
-            present = torch.cat([valid[:, :1].expand(-1, seen.shape[1]), *[valid] * worded], 1)
+            present = torch.cat([valid[:, :1].expand(-1, seen.shape[1]), *[valid] * (self.words is not None)], 1)
             bias = attention_bias(present)
             action_bias = attention_bias(torch.cat([present, present.new_ones(batch, horizon)], 1))
         rotation = Rotation.at(torch.arange(length, device=x.device)[None], config.head_width)
@@ -103,7 +104,7 @@ class Network(nn.Module):
 
     def suffix(self, prefix: Prefix, noisy: Tensor, modulations: Sequence[Modulation]) -> Tensor:
         """f_suffix, for noisy actions [batch, horizon, action width]."""
-        stream, rotation = Stream(self.actions_in(noisy)), prefix.action_rotation
+        stream, rotation = Stream(self.ops.dense([noisy], self.actions_in)), prefix.action_rotation
         for index, (layer, cache) in enumerate(zip(self.expert_layers, prefix.cache, strict=True)):
             first, second = modulations[2 * index : 2 * index + 2]
             stream = layer(self.ops, stream, first, second, rotation, prefix.action_bias, cache)

@@ -1,5 +1,6 @@
 """The operations that the transformers are made of, in plain torch. `kernels` has a fused twin of each."""
 
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 import torch
@@ -70,16 +71,28 @@ class Fp8Linear(nn.Module):
 Linear = nn.Linear | Fp8Linear
 
 
+def _pick_one(weights: Tensor) -> Tensor:
+    """One-hot, with the gradient of the soft weights: the router would learn nothing through an argmax."""
+    picked = weights.argmax(-1, keepdim=True) == torch.arange(weights.shape[-1], device=weights.device)
+    return picked.to(weights.dtype) + (weights - weights.detach())
+
+
 class Ops:
     """Products run in `dtype`. The residual stream, the norms and the softmax stay in fp32.
 
-    A `reader` is the layer that takes the result next, and decides the form that it is written in.
+    A `reader` is the layer that takes the result next, and decides the form that it is written in. `upcoming`
+    is the layer after that one, whose weights a kernel may start to fetch.
     """
 
     def __init__(self, dtype: torch.dtype = torch.float32) -> None:
         self.dtype = dtype
 
-    def normalise(self, stream: Stream, norm: Norm, reader: Linear | None = None) -> tuple[Tensor, Tensor]:
+    def tune(self, work: Callable[[], object]) -> None:
+        """Find the fastest way to run the ops in `work`. These have only one."""
+
+    def normalise(
+        self, stream: Stream, norm: Norm, reader: Linear | None = None, upcoming: Linear | None = None
+    ) -> tuple[Tensor, Tensor]:
         """The stream's value, and that value normalised."""
         x, branch, gate = stream
         if branch is not None:
@@ -115,14 +128,41 @@ class Ops:
         queries, keys = turned.split([heads * width, width], -1)
         return queries, KeysAndValues(keys, values)
 
-    def attend(self, queries: Tensor, own: KeysAndValues, past: KeysAndValues | None, bias: Tensor | None) -> Tensor:
-        """`bias` is [batch, 1, past and own keys]."""
+    def attend(
+        self,
+        queries: Tensor,
+        own: KeysAndValues,
+        past: KeysAndValues | None,
+        bias: Tensor | None,
+        reader: Linear,
+        upcoming: Linear | None = None,
+    ) -> Tensor:
+        """`bias`, [batch, 1, past and own keys], hides the prompt's padding: the last of `past`, or else of `own`."""
         keys, values = own if past is None else (torch.cat(pair, 1) for pair in zip(past, own, strict=True))
         batch, width = queries.shape[0], keys.shape[-1]
         # All heads share the keys, so tokens and heads flatten into the rows of one product.
         scores = (queries.reshape(batch, -1, width) @ keys.mT).float() * width**-0.5
         weights = (scores if bias is None else scores + bias).softmax(-1).to(values.dtype)
-        return (weights @ values).reshape(batch, -1, queries.shape[-1])
+        return self._written_for(reader, (weights @ values).reshape(batch, -1, queries.shape[-1]))
+
+    def attend_by_head(self, qkv: Tensor, heads: int, reader: Linear) -> Tensor:
+        """Unmasked attention in which each head has its own keys. `qkv` is [batch, tokens, 3 * heads * width]."""
+        parts = qkv.unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4).unbind()
+        return self._written_for(reader, functional.scaled_dot_product_attention(*parts).transpose(1, 2).flatten(2))
+
+    def dense(self, parts: Sequence[Tensor], layer: nn.Linear, relu: bool = False) -> Tensor:
+        """A small layer that stays in fp32. Its input is `parts`, side by side."""
+        y = layer(torch.cat(list(parts), -1) if len(parts) > 1 else parts[0])
+        return y.relu() if relu else y
+
+    def mix(
+        self, logits: Tensor, routing: Tensor | None, proposals: Tensor, rest: Tensor | None, hard: bool
+    ) -> tuple[Tensor, Tensor]:
+        """The experts' proposals [..., experts, width] by their weights, followed by `rest`; and those weights."""
+        weights = (logits if routing is None else logits + routing).softmax(-1)
+        weights = _pick_one(weights) if hard else weights
+        mixed = (weights[..., None] * proposals).sum(-2)
+        return mixed if rest is None else torch.cat([mixed, rest], -1), weights
 
     def advance(self, x: Tensor, velocity: Tensor, guide: Tensor, pull: Tensor, schedule: Tensor) -> Tensor:
         """One guided Euler step. `schedule` holds the flow time and the strength of guidance."""

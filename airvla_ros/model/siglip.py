@@ -25,10 +25,17 @@ class SiglipLayer(nn.Module):
         self.qkv, self.out = nn.Linear(size.width, 3 * size.width), nn.Linear(size.width, size.width)
         self.up, self.down = nn.Linear(size.width, size.mlp), nn.Linear(size.mlp, size.width)
 
+    def pad_mlp(self, multiple: int) -> None:
+        """Add idle units. SigLIP's 4304 leave rows astride cache lines, which slows a GPU's products by a third."""
+        extra = -self.up.out_features % multiple
+        self.up.weight.data = functional.pad(self.up.weight.data, (0, 0, 0, extra))
+        self.up.bias.data = functional.pad(self.up.bias.data, (0, extra))
+        self.down.weight.data = functional.pad(self.down.weight.data, (0, extra))
+        self.up.out_features = self.down.in_features = len(self.up.bias)
+
     def forward(self, ops: Ops, stream: Stream) -> Stream:
         x, normalised = ops.normalise(stream, _norm(self.attention_norm), self.qkv)
-        qkv = ops.project(normalised, self.qkv).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        attended = functional.scaled_dot_product_attention(*qkv.unbind()).transpose(1, 2).flatten(2)
+        attended = ops.attend_by_head(ops.project(normalised, self.qkv), self.heads, self.out)
         x, normalised = ops.normalise(Stream(x, ops.branch(attended, self.out)), _norm(self.mlp_norm), self.up)
         return Stream(x, ops.branch(ops.project(normalised, self.up, "gelu", self.down), self.down))
 

@@ -57,11 +57,10 @@ class CompilingOps(FusedOps):
     """
 
     def __init__(self, architecture: int, tilings: int | None = None) -> None:
-        super().__init__(torch.bfloat16, _Compiler(tilings), overlap=architecture >= 90)
-        self._architecture = architecture
+        super().__init__(torch.bfloat16, _Compiler(tilings), architecture, processors=1)
 
     def launch(self, kernel: Any, grid: tuple[int, ...], *arguments: Any, **options: Any) -> None:
-        triton.runtime.driver.set_active(_AbsentGpu(self._architecture))
+        triton.runtime.driver.set_active(_AbsentGpu(self.architecture))
         compiled = kernel.warmup(*arguments, grid=grid, **options)
-        if compiled.metadata.shared > (limit := _SHARED_BYTES[self._architecture]):
+        if compiled.metadata.shared > (limit := _SHARED_BYTES[self.architecture]):
             raise triton.OutOfResources(compiled.metadata.shared, limit, "shared memory")

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from airvla_ros.model.kernels.tuning import Tuner
-from airvla_ros.model.ops import FP8, Ops
+from airvla_ros.model.ops import FP8, FP8_MAX, Ops
 
 
 def interpreted_ops() -> Ops:
@@ -24,10 +24,10 @@ def interpreted_ops() -> Ops:
     convert = interpreter._convert_float
 
     def convert_as_a_gpu_does(values: Any, source: Any, target: Any, rounding: Any) -> Any:
-        # The interpreter's own rounding to FP8 loses the carry into the exponent: 1.97 becomes 1.
+        # The interpreter's own rounding to FP8 loses the carry into the exponent: 1.97 becomes 1. Nor does it saturate.
         if (source, target) == (tl.float32, tl.float8e4nv):
-            return torch.from_numpy(np.array(values)).to(FP8).view(torch.uint8).numpy()
+            return torch.from_numpy(np.array(values)).clamp(-FP8_MAX, FP8_MAX).to(FP8).view(torch.uint8).numpy()
         return convert(values, source, target, rounding)
 
     interpreter._convert_float = convert_as_a_gpu_does
-    return FusedOps(torch.float32, Tuner())
+    return FusedOps(torch.float32, Tuner(), architecture=90, processors=2)

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ from torch import Tensor
 from airvla_ros.model.ops import FP8
 from airvla_ros.spec.errors import one_line
 from airvla_ros.spec.files import atomic
+from airvla_ros.spec.progress import console, progress
 
 _log = logging.getLogger(__name__)
 PLAIN = "torch"
@@ -25,7 +27,6 @@ class Trial(NamedTuple):
     op: str
     way: str
     error: float | None = None  # None if it did not run
-    microseconds: float | None = None
     fault: str = ""
     too_large: bool = False  # for this GPU, which is no fault of the kernel's
 
@@ -47,12 +48,15 @@ def _error(result: Any, expected: Any) -> float:
 
 
 class Tuner:
-    """Without a `timer` it checks every way and takes the first kernel that is right. Choices persist in `file`."""
+    """An op runs in the first way that is right, until `settle` has timed them. Settled choices persist in `file`."""
 
     def __init__(self, timer: Callable[[Run], float] | None = None, file: Path | None = None) -> None:
         self.trials: list[Trial] = []
         self.chosen: dict[str, str] = {}
+        self.saved: dict[str, float] = {}  # the timer's units that each call of an op gains on plain torch
         self._timer, self._file = timer, file
+        self._unsettled: dict[str, list[str]] = {}
+        self._calls: Counter[str] = Counter()
         if file is not None:
             with suppress(OSError, ValueError, TypeError):
                 self.chosen = dict(json.loads(file.read_text()))
@@ -60,21 +64,44 @@ class Tuner:
     def run(self, op: str, dtype: torch.dtype, plain: Run, kernels: Mapping[str, Run]) -> Any:
         ways = {**kernels, PLAIN: plain}
         if self.chosen.get(op) not in ways:
+            if self._timer is not None:
+                console.print(f"Compiling: {op}")
             expected = plain()
             tolerance = _TOLERANCE[FP8 if any(part.dtype == FP8 for part in _tensors(expected)) else dtype]
-            trials = [self._try(op, way, run, expected, tolerance) for way, run in ways.items()]
+            trials = [self._try(op, way, run, expected, tolerance) for way, run in kernels.items()]
             self.trials += trials
-            right = [trial for trial in trials if not trial.fault]
-            self.chosen[op] = min(right, key=lambda trial: trial.microseconds or 0).way if right else PLAIN
-            if self._file is not None:
-                with atomic(self._file) as draft:
-                    draft.write_text(json.dumps(self.chosen, indent=1))
+            self._unsettled[op] = [*(trial.way for trial in trials if not trial.fault), PLAIN]
+            self.chosen[op] = self._unsettled[op][0]
+        self._calls[op] += 1
         return ways[self.chosen[op]]()
+
+    def settle(self, work: Run) -> None:
+        """Time all of `work` with each way of each of its ops.
+
+        An op timed alone would mislead, since neighbouring kernels overlap and share the GPU's memory.
+        """
+        self._calls.clear()
+        work()
+        calls = {op: count for op, count in self._calls.items() if op in self._unsettled}
+        if self._timer is None or not calls:
+            return
+        for op, count in progress(calls.items(), "Timing kernels", len(calls)):
+            times = {}
+            for way in self._unsettled.pop(op):
+                self.chosen[op] = way
+                times[way] = self._timer(work)
+            self.chosen[op] = min(times, key=times.__getitem__)
+            self.saved[op] = (times[PLAIN] - times[self.chosen[op]]) / count
+        if self._file is not None:
+            with atomic(self._file) as draft:
+                draft.write_text(
+                    json.dumps({op: way for op, way in self.chosen.items() if op not in self._unsettled}, indent=1)
+                )
 
     def _try(self, op: str, way: str, run: Run, expected: Any, tolerance: float) -> Trial:
         try:
             if (error := _error(run(), expected)) <= tolerance:
-                return Trial(op, way, error, self._timer(run) if self._timer else None)
+                return Trial(op, way, error)
             trial = Trial(op, way, error, fault=f"off by {error:.2g}")
         except Exception as failure:  # Triton's compiler and the driver raise anything
             trial = Trial(op, way, fault=one_line(failure), too_large=type(failure).__name__ == "OutOfResources")
