@@ -149,7 +149,7 @@ class Flight:
         self.executor = Executor()
         self.executor.add_node(aircraft)
         self.probe = Probe(aircraft, self.executor)
-        self.statuses = self.probe.listen(Status, "airvla/status")
+        self.statuses = self.probe.listen(Status, "airvla/status", 2000)  # a lost one would look like a jump
         self.chunks = self.probe.listen(ActionChunk, "airvla/action_chunk")
         self.chunk_publisher = aircraft.create_publisher(ActionChunk, "airvla/action_chunk", 1)
         self.track = []
