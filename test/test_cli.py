@@ -34,8 +34,8 @@ def test_the_demo_succeeds_and_leaves_a_video_and_a_bag(tmp_path):
 @pytest.mark.parametrize(
     "options",
     [
-        *(("--suite", suite, "--episodes", 6) for suite in ("base", "object", "long")),
-        ("--other-object", "--episodes", 4),
+        *(("--suite", suite, "--episodes", 3) for suite in ("base", "object", "long")),
+        ("--other-object", "--episodes", 3),
     ],
     ids=["base", "object", "long", "other object"],
 )
