@@ -82,3 +82,9 @@ def test_resizing_is_openpis_or_lerobots(resize_filter, antialias):
     assert np.abs(square[28:195] - expected[0].permute(1, 2, 0).numpy()).max() <= 1.1
     assert not square[:28].any()
     assert not square[195:].any()  # the odd row goes to the bottom
+
+
+def test_a_vocabulary_that_is_not_text_is_refused(tmp_path):
+    (path := tmp_path / "vocabulary.txt").write_bytes(b"put\n\x87")
+    with pytest.raises(InputError, match=r"vocabulary\.txt is not UTF-8"):
+        WordTokenizer.load(path)

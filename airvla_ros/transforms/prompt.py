@@ -56,7 +56,10 @@ class WordTokenizer:
 
     @classmethod
     def load(cls, path: Path, meanings: Meanings | None = None) -> "WordTokenizer":
-        return cls(path.read_text(encoding="utf-8").split(), meanings)
+        try:
+            return cls(path.read_text(encoding="utf-8").split(), meanings)
+        except UnicodeError as error:
+            raise InputError(f"{path} is not UTF-8") from error
 
     def save(self, path: Path) -> None:
         path.write_text("\n".join(self._ids) + "\n", encoding="utf-8")
