@@ -170,7 +170,8 @@ class CudaEngine:
     def _replay(self, plan: _Plan, inputs: Inputs, length: int) -> tuple[Array, Array]:
         arrays = inputs.padded(length)
         if self._table is not None:
-            torch.index_select(self._table, 0, torch.from_numpy(arrays["tokens"]), out=plan.given["words"])
+            # In NumPy, since torch would share the copy among threads, and wait milliseconds for any that is busy.
+            _bytes(plan.given["words"])[...] = _bytes(self._table)[arrays["tokens"]]
         for name, array in arrays.items():
             plan.given[name].numpy()[...] = array
         plan.replay()
@@ -206,6 +207,10 @@ class CudaEngine:
                 )
             self._plans[shape] = plan
         return self._plans[shape]
+
+
+def _bytes(tensor: Tensor) -> Array:
+    return tensor.view(torch.uint8).numpy()  # NumPy has no bf16
 
 
 def _bucket(inputs: Inputs) -> int:

@@ -2,14 +2,13 @@
 
 import functools
 import itertools
-import statistics
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
 
 T = TypeVar("T")
-_REPLAYS = 7
+_REPLAYS = 15
 
 
 @functools.cache
@@ -33,11 +32,11 @@ def capture(work: Callable[[], T], pool: Any = None) -> tuple[Callable[[], None]
 
 
 def replay_ms(work: Callable[[], object]) -> float:
-    """The median of several replays, back to back."""
+    """The best of several replays, since whatever else uses the GPU can only add to one."""
     replay, _ = capture(work)
     marks = [torch.cuda.Event(enable_timing=True) for _ in range(_REPLAYS + 1)]
     for mark in marks:
         replay()
         mark.record()
     marks[-1].synchronize()
-    return float(statistics.median(start.elapsed_time(end) for start, end in itertools.pairwise(marks)))
+    return float(min(start.elapsed_time(end) for start, end in itertools.pairwise(marks)))

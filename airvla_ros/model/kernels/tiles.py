@@ -40,11 +40,12 @@ def _for_few_rows(k: int, may_split: bool, line: int, tma: bool) -> list[Tile]:
     ]
 
 
-def _for_many_rows(n: int, may_split: bool, line: int, tma: bool) -> list[Tile]:
+def _for_many_rows(n: int, k: int, may_split: bool, line: int, tma: bool) -> list[Tile]:
     square, wide = Tile(128, 128, line, warps=8, tma=tma), Tile(128, 256, line, warps=8, stages=3 + tma, tma=tma)
     if may_split:
         deep = square._replace(stages=5)
-        return [square, deep, deep._replace(splits=2), wide._replace(splits=2), wide._replace(splits=4)]
+        long = [wide._replace(splits=2), wide._replace(splits=4)] if k > 8192 else []
+        return [square, deep, deep._replace(splits=2), *long]
     if tma and n > 8192:  # several rounds of tiles
         return [square, wide._replace(persistent=True), wide._replace(persistent=True, stages=3)]
     return [square, square._replace(warps=4), wide, wide._replace(m=64, stages=5)]
@@ -52,7 +53,7 @@ def _for_many_rows(n: int, may_split: bool, line: int, tma: bool) -> list[Tile]:
 
 def product_tiles(rows: int, n: int, k: int, itemsize: int, may_split: bool, tma: bool) -> list[Tile]:
     line = 128 // itemsize  # terms in a cache line
-    return _for_few_rows(k, may_split, line, tma) if rows <= _FEW_ROWS else _for_many_rows(n, may_split, line, tma)
+    return _for_few_rows(k, may_split, line, tma) if rows <= _FEW_ROWS else _for_many_rows(n, k, may_split, line, tma)
 
 
 def attention_tiles(tma: bool) -> list[Tile]:
