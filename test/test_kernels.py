@@ -21,7 +21,7 @@ from airvla_ros.model.ops import FP8, Fp8Linear, KeysAndValues, Ops, Rotation
 from airvla_ros.model.weights import load_network
 from airvla_ros.spec.bundle import REFERENCE_FILE, WEIGHTS_FILE, Bundle
 from airvla_ros.spec.errors import InputError
-from airvla_ros.spec.network import PI05
+from airvla_ros.spec.network import PI05, MovementConfig
 
 needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="Triton is not installed")
 
@@ -65,7 +65,9 @@ def test_every_kernel_matches_its_reference_and_compiles():
 def interpreted_chunk():
     ops = interpreted_ops()
     shallow = {name: getattr(SMALL, name).model_copy(update={"layers": 1}) for name in ("prefix", "expert")}
-    config = SMALL.model_copy(update=shallow | {"horizon": 2})
+    config = SMALL.model_copy(
+        update=shallow | {"horizon": 2, "movement": MovementConfig(grasp_width=4, router_width=4)}
+    )
     network, inputs = random_network(config), random_inputs(config, views=1)
     expected = TorchEngine(network).run(inputs)[0]
     network.ops = ops

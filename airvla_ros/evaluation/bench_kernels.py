@@ -20,7 +20,7 @@ from airvla_ros.model.kernels.interpreting import interpreted_ops
 from airvla_ros.model.kernels.tuning import PLAIN, Trial, Tuner
 from airvla_ros.model.network import Network
 from airvla_ros.model.weights import place, random_network
-from airvla_ros.spec.network import PI05, NetworkConfig, SiglipSize, TransformerSize
+from airvla_ros.spec.network import PI05, MovementConfig, NetworkConfig, SiglipSize, TransformerSize
 from airvla_ros.spec.progress import console
 
 ARCHITECTURES = (87, 90)
@@ -33,12 +33,13 @@ FULL_WIDTH = PI05.model_copy(
 _RAGGED = FULL_WIDTH.model_copy(
     update={
         "vision": SiglipSize(layers=2, width=48, mlp=80, heads=4, patch=4),
-        "prefix": TransformerSize(layers=2, width=80, mlp=144),
+        "prefix": TransformerSize(layers=2, width=144, mlp=80),
         "expert": TransformerSize(layers=2, width=48, mlp=272),
         "heads": 2,
         "head_width": 32,
         "image_size": 20,
-        "horizon": 10,
+        "horizon": 5,
+        "movement": MovementConfig(grasp_width=10, router_width=6),
     }
 )
 

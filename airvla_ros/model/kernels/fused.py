@@ -175,8 +175,8 @@ class FusedOps(Ops):
                 *_ahead(reader),
                 num_warps=tile.warps,
             )
-            # Left to choose, the assembler takes too few registers to have all the loads in flight.
             given = parts, log_mass, out, rows, gain, width, padded, count
+            # Left to choose, the assembler takes too few registers to have all the loads in flight.
             self._launch(join_parts, (rows,), *given, *_ahead(upcoming), num_warps=2, maxnreg=128)
             return out
 
