@@ -10,6 +10,7 @@ import time
 
 import numpy as np
 import websocket
+from made_bags import view
 from openpi_client.msgpack_numpy import packb, unpackb
 from openpi_client.websocket_client_policy import WebsocketClientPolicy
 from served import REQUEST, evaluator_request
@@ -43,6 +44,9 @@ if __name__ == "__main__":
             report("three 224 px views", ready_frame(client, packb(REQUEST)))
             policy = WebsocketClientPolicy(address)
             report("the same, with openpi-client's encoding", lambda: policy.infer(REQUEST))
+            large = REQUEST | {"images": {camera: view(camera, 2048, 1536) for camera in REQUEST["images"]}}
+            report("three 2048x1536 views", ready_frame(client, packb(large)))
+            report("the same, with openpi-client's encoding", lambda: policy.infer(large))
             client = websocket.create_connection(f"{address}/airvla")
             report("the evaluator's 14.7 MB", ready_frame(client, evaluator_request()))
         finally:
