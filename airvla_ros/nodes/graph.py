@@ -4,7 +4,7 @@ import json
 import os
 import re
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from airvla_ros.engines.remote_or_local import load_interface
@@ -71,6 +71,12 @@ def network_environment() -> dict[str, str]:
     return environment
 
 
+def _splitter_environment(environment: dict[str, str]) -> dict[str, str]:
+    """Off shared memory, so that no other process can stall it. A profile of the user's own is left alone."""
+    ours, used = share_folder() / "config" / "fastdds.xml", (os.environ | environment).get(PROFILE, "")
+    return {PROFILE: str(ours.with_name("fastdds_splitter.xml"))} if Path(used).resolve() == ours.resolve() else {}
+
+
 def local_environment(domain: int) -> dict[str, str]:
     """For graphs that enable themselves: this machine only, and never the domain of the user's aircraft."""
     if str(domain) == os.environ.get("ROS_DOMAIN_ID", "0"):
@@ -110,8 +116,10 @@ def onboard_graph(
     dry_run: bool = False,
 ) -> Graph:
     clock: Parameters = {"use_sim_time": use_sim_time}
-    nodes = flight_nodes(model, config, provider, clock, {"dry_run": dry_run})
-    return Graph([*nodes, _node("black_box", clock)], namespace, network_environment())
+    camera, action, splitter = flight_nodes(model, config, provider, clock, {"dry_run": dry_run})
+    environment = network_environment()
+    splitter = replace(splitter, environment=_splitter_environment(environment))
+    return Graph([camera, action, splitter, _node("black_box", clock)], namespace, environment)
 
 
 def sim_graph(
