@@ -100,7 +100,10 @@ def training():
     both("`collect`", lambda count: ("collect", f"data{count}", "--episodes", count))
     both("`inspect DATASET`", lambda count: ("inspect", f"data{count}"))
     both("`train --length 0.005`", lambda count: ("train", f"data{count}", f"model{count}", "--length", 0.005))
-    row("`export`", f"nano: {timed('export', 'model3')}")
+    row("`export --precision int8`, from fp32 graphs", f"nano: {timed('export', 'model3', '--precision', 'int8')}")
+    for graph in Path("model3").glob("*.onnx"):
+        graph.unlink()
+    row("`export`, with no graphs yet", f"nano: {timed('export', 'model3')}")
 
 
 def importing():

@@ -13,8 +13,7 @@ from cyclopts import run
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from airvla_ros.model.network import Network
-from airvla_ros.model.weights import random_network
+from airvla_ros.model.weights import empty_network, random_network
 from airvla_ros.spec.network import PI05, MovementConfig
 from airvla_ros.training.flow_stages import TRAINED
 from airvla_ros.training.machine import working_copy
@@ -87,9 +86,7 @@ def on_gpu(trained, passes):
 def measure(stage, accumulate, views, tokens, tensors_only):
     preset, device = PRESETS["paper"], torch.device("meta" if tensors_only else "cuda")
     config = PI05.model_copy(update={"movement": MovementConfig(experts=1)}) if stage == "stage1" else PI05
-    with torch.device("meta"):
-        shapes = Network(config)
-    network = working_copy(shapes if tensors_only else random_network(config), TRAINED[stage], preset, device)
+    network = working_copy((empty_network if tensors_only else random_network)(config), TRAINED[stage], preset, device)
     trained, objective = network.get_submodule(TRAINED[stage]), Objective(network, cached=False)
     frames = preset.schedules[stage].batch // accumulate
     passes = [lambda: objective(random_batch(frames, views, tokens, device)).backward()] * accumulate

@@ -18,8 +18,7 @@ from airvla_ros.model.flow import Sampler
 from airvla_ros.model.fp8 import calibrate_fp8, to_fp8
 from airvla_ros.model.kernels.interpreting import interpreted_ops
 from airvla_ros.model.kernels.tuning import PLAIN, Trial, Tuner
-from airvla_ros.model.network import Network
-from airvla_ros.model.weights import place, random_network
+from airvla_ros.model.weights import empty_network, place, random_network
 from airvla_ros.spec.network import PI05, MovementConfig, NetworkConfig, SiglipSize, TransformerSize
 from airvla_ros.spec.progress import console
 
@@ -58,11 +57,7 @@ def _exercise(sampler: Sampler, device: str) -> None:
 
 @torch.no_grad()
 def _run(config: NetworkConfig, ops: Any, device: str, fp8: bool) -> list[Trial]:
-    if device == "meta":
-        with torch.device("meta"):
-            network = Network(config)
-    else:
-        network = random_network(config)
+    network = empty_network(config) if device == "meta" else random_network(config)
     sampler = Sampler(network)
     place(network, device, ops.dtype)
     run = functools.partial(_exercise, sampler.to(device), device)

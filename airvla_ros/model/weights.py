@@ -1,13 +1,16 @@
 """Networks to and from safetensors."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
-from torch import Tensor
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from airvla_ros.model.network import Network
 from airvla_ros.spec.errors import InputError, one_line
@@ -30,10 +33,26 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
         raise InputError(f"{path} cannot be read: {one_line(error)}") from error
 
 
+class _NoInitialValues(TorchFunctionMode):
+    """A network on the meta device needs none, and drawing them there imports torch's compiler, which takes 2 s."""
+
+    def __torch_function__(self, func: Callable, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is nn.init.normal_:
+            return kwargs["tensor"]
+        if func is Tensor.mul and args[0].is_meta and isinstance(args[1], float):
+            return args[0]
+        return (torch.empty if func is torch.randn else func)(*args, **kwargs or {})
+
+
+def empty_network(config: NetworkConfig) -> Network:
+    """Only its shapes."""
+    with torch.device("meta"), _NoInitialValues():
+        return Network(config)
+
+
 def assemble(config: NetworkConfig, tensors: dict[str, Tensor]) -> Network:
     """Build on `tensors` without a copy. Bulk that came in 16 bits stays so, and is widened as it is used."""
-    with torch.device("meta"):
-        network = Network(config)
+    network = empty_network(config)
     kept = {name for name, tensor in tensors.items() if is_bulk(name, tensor) and tensor.element_size() == 2}
     network.load_state_dict({name: t if name in kept else t.float() for name, t in tensors.items()}, assign=True)
     return network.eval()
@@ -60,8 +79,7 @@ def load_network(config: NetworkConfig, path: Path) -> Network:
 
 def random_network(config: NetworkConfig, seed: int = 0) -> Network:
     """Gaussian weights that keep each layer's scale, with the bulk in bf16. For timing with no checkpoint."""
-    with torch.device("meta"):
-        shapes = Network(config).state_dict()
+    shapes = empty_network(config).state_dict()
     rng = np.random.default_rng(seed)
     # Picking from a table is several times faster than drawing billions of normal values.
     normal, tensors = torch.from_numpy(rng.standard_normal(1 << 16, np.float32)), {}

@@ -3,16 +3,14 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
+from torch import Tensor
 
 from airvla_ros.model.network import Network
-from airvla_ros.model.weights import assemble, read_tensors
+from airvla_ros.model.weights import assemble, empty_network, read_tensors
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.files import validate
 from airvla_ros.spec.network import NetworkConfig
@@ -71,17 +69,6 @@ _SINGLES = {
 }
 
 
-class _NoInitialValues(TorchFunctionMode):
-    """A network on the meta device needs none, and drawing them there imports torch's compiler, which takes 2 s."""
-
-    def __torch_function__(self, func: Callable, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is nn.init.normal_:
-            return kwargs["tensor"]
-        if func is Tensor.mul and args[0].is_meta and isinstance(args[1], float):
-            return args[0]
-        return (torch.empty if func is torch.randn else func)(*args, **kwargs or {})
-
-
 def _published_names(name: str, config: NetworkConfig) -> list[str]:
     if name == "vision.positions":
         return [f"{_VISION}embeddings.position_embedding.weight"]
@@ -99,8 +86,7 @@ def _published_names(name: str, config: NetworkConfig) -> list[str]:
 
 def published_layout(config: NetworkConfig) -> dict[str, dict[str, tuple[int, ...]]]:
     """For each tensor of our plain π0.5, the published tensors that are stacked in it, and their shapes."""
-    with torch.device("meta"), _NoInitialValues():
-        ours = Network(config.model_copy(update={"movement": None})).state_dict()
+    ours = empty_network(config.model_copy(update={"movement": None})).state_dict()
     layout = {}
     for name, tensor in ours.items():
         names = _published_names(name, config)
@@ -207,5 +193,4 @@ def read_network(files: Iterable[Path], horizon: int) -> Network:
     _check(tensors, {name: shape for parts in layout.values() for name, shape in parts.items()})
     stacked = {name: [tensors[part] for part in parts] for name, parts in layout.items()}
     joined = {name: torch.cat(parts) if len(parts) > 1 else parts[0] for name, parts in stacked.items()}
-    with _NoInitialValues():
-        return assemble(config, joined)
+    return assemble(config, joined)
