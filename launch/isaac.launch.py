@@ -9,5 +9,12 @@ from airvla_ros.nodes.launching import describe
 def generate_launch_description() -> LaunchDescription:
     return describe(
         onboard_graph,
-        {"model": "nano", "config": "isaac", "namespace": "", "use_sim_time": True, "provider": "auto"},
+        {
+            "model": "nano",
+            "config": "isaac",
+            "namespace": "",
+            "use_sim_time": True,
+            "provider": "auto",
+            "precision": "",
+        },
     )

@@ -15,6 +15,7 @@ def generate_launch_description() -> LaunchDescription:
             "namespace": "",
             "use_sim_time": False,
             "provider": "auto",
+            "precision": "",
             "dry_run": False,
         },
     )

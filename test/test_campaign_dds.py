@@ -190,7 +190,7 @@ def flight(seed, tmp_path):
     rclpy.init(args=ros_arguments("aircraft", "", {"seed": seed}))
     flight = Flight(seed, tmp_path)
     shared = {"use_sim_time": True, "instruction": flight.world.task.instruction}
-    nodes = flight_nodes("nano", str(flight.config_file), "cpu", shared, {"enabled": True})
+    nodes = flight_nodes("nano", str(flight.config_file), shared, {"enabled": True})
     try:
         with Processes(Graph(nodes, environment=ENVIRONMENT)) as processes:
             flight.processes = processes.running

@@ -61,6 +61,7 @@ def test_onboard_waits_to_be_enabled(tmp_path):
         ((), "model"),
         (("model:=nano", "dry_run:=ture"), "'ture'"),
         (("model:=nano", "provider:=tensorrt"), "TensorrtExecutionProvider"),
+        (("model:=nano", "provider:=cpu", "precision:=fp8"), "nothing runs with precision fp8, provider cpu"),
     ],
 )
 def test_onboard_ends_and_says_why_when_it_cannot_start(tmp_path, arguments, cause):

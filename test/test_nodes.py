@@ -219,7 +219,7 @@ def test_a_dead_node_means_hold_and_each_fault_leaves_a_bag(tmp_path):
 
 
 def test_a_goal_reaches_a_camera_node_that_starts_after_it():
-    camera, *others = flight_nodes("nano", "generic", "cpu", {}, {})
+    camera, *others = flight_nodes("nano", "generic", {}, {})
     with standing_in("uav6") as aircraft, Processes(Graph(others, "uav6")):
         start_goal(aircraft, instruction=INSTRUCTION)
         with Processes(Graph([camera], "uav6")):
@@ -232,7 +232,7 @@ def test_a_model_slower_than_the_cameras_leaves_the_action_node_able_to_answer()
         " Policy.infer = lambda *given, **named: time.sleep(0.2) or infer(*given, **named);"
         " action.run(action.ActionNode)"
     )
-    camera = flight_nodes("nano", "generic", "cpu", {"instruction": INSTRUCTION}, {})[0]
+    camera = flight_nodes("nano", "generic", {"instruction": INSTRUCTION}, {})[0]
     command = [sys.executable, "-c", slow, *ros_arguments("airvla_action", "uav7", {"model": "nano"})]
     with standing_in("uav7") as aircraft, Processes(Graph([camera], "uav7")), subprocess.Popen(command) as action:
         try:

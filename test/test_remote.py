@@ -177,7 +177,7 @@ def test_the_nodes_hold_while_the_link_is_lost_and_then_fly_on(tmp_path):
     policy, config = Policy.load("nano"), config_with(tmp_path / "config.yaml", timing={"halt_after": 600})
     with ExitStack() as server:
         address = server.enter_context(serving(policy))
-        with Processes(Graph(flight_nodes(address, config, "auto", {}, {}))), standing_in() as aircraft:
+        with Processes(Graph(flight_nodes(address, config, {}, {}))), standing_in() as aircraft:
             aircraft.fly()
             server.close()
             aircraft.until_state("holding", f"cannot connect to {address}")

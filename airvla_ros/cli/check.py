@@ -2,7 +2,7 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from airvla_ros.cli.common import Config, Flag, Json, Model, Provider, report
+from airvla_ros.cli.common import Config, Flag, Json, Model, Precision, Provider, report
 
 
 def command(
@@ -11,6 +11,7 @@ def command(
     model: Model = "nano",
     namespace: str = "",
     provider: Provider = "auto",
+    precision: Precision = None,
     use_sim_time: Flag = False,
     seconds: Annotated[float, Parameter(validator=validators.Number(gte=1, lte=600))] = 2,
     json: Json = False,
@@ -24,7 +25,7 @@ def command(
     """
     from airvla_ros.nodes.preflight import preflight
 
-    result = preflight(model, config, namespace, provider, use_sim_time, seconds)
+    result = preflight(model, config, namespace, use_sim_time, seconds, provider=provider, precision=precision)
     if not json and "rates_hz" in result:
         result["rates_hz"] = [f"{rate:6.1f}  {topic}" for topic, rate in result["rates_hz"].items()]
     report(result, json)

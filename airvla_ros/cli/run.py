@@ -1,4 +1,4 @@
-from airvla_ros.cli.common import Config, Flag, Model, Provider
+from airvla_ros.cli.common import Config, Flag, Model, Precision, Provider
 
 
 def command(
@@ -7,6 +7,7 @@ def command(
     config: Config = "generic",
     namespace: str = "",
     provider: Provider = "auto",
+    precision: Precision = None,
     use_sim_time: Flag = False,
     dry_run: Flag = False,
 ) -> int:
@@ -20,4 +21,4 @@ def command(
     from airvla_ros.nodes.graph import onboard_graph
     from airvla_ros.nodes.processes import run_until_stopped
 
-    return run_until_stopped(onboard_graph(model, config, namespace, provider, use_sim_time, dry_run))
+    return run_until_stopped(onboard_graph(model, config, namespace, provider, use_sim_time, dry_run, precision or ""))

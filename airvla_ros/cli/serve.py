@@ -2,7 +2,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter, validators
 
-from airvla_ros.cli.common import Count, Model, Provider
+from airvla_ros.cli.common import Count, Model, Precision, Provider
 
 
 def command(
@@ -12,7 +12,7 @@ def command(
     port: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=65535))] = 8000,
     api_key: Annotated[str | None, Parameter(env_var="AIRVLA_API_KEY")] = None,
     engine: str | None = None,
-    precision: str | None = None,
+    precision: Precision = None,
     provider: Provider = "auto",
     threads: Count = 1,
 ) -> None:
@@ -23,7 +23,6 @@ def command(
         port: 0 takes a free one.
         api_key: What clients must send. Other users can read a command line, so prefer the variable.
         engine: onnx or torch; the fastest by default.
-        precision: The fastest that passes the reference check by default.
         threads: CPU threads for inference.
     """
     import asyncio

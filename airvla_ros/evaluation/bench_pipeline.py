@@ -84,7 +84,7 @@ def bench_pipeline(load: Load, plain_driver: bool, best_effort: bool) -> dict[st
         ]
         console.print("Timing our nodes")
         ours = _measure(
-            flight_nodes(model, str(config), "auto", shared, {"enabled": True}),
+            flight_nodes(model, str(config), shared, {"enabled": True}),
             replace(driver, environment=defaults) if plain_driver else driver,
             report,
             load.frames,

@@ -29,7 +29,7 @@ class ActionNode(Shell):
         config = inputs.config_parameter(self)
         options: dict[str, Any] = {
             "engine": self.parameter("engine", "", "onnx or torch; the fastest when empty.") or None,
-            "precision": self.parameter("precision", "", "The bundle's own when empty.") or None,
+            "precision": self.parameter("precision", "", "Such as bf16; the fastest when empty.") or None,
             "provider": self.parameter("provider", "auto", "cpu, cuda, tensorrt, or auto for the fastest."),
             "threads": self.parameter("threads", 1, "CPU threads for inference."),
         }

@@ -96,13 +96,13 @@ def _node(name: str, parameters: Parameters, essential: bool = False) -> NodeSpe
     return NodeSpec(f"airvla_ros.nodes.{name}", parameters, essential)
 
 
-def flight_nodes(model: str, config: str, provider: str, shared: Parameters, splitter: Parameters) -> list[NodeSpec]:
+def flight_nodes(model: str, config: str, shared: Parameters, splitter: Parameters, **action: str) -> list[NodeSpec]:
     # Refuse here what can be seen at once, before any process starts.
     load_interface(model, RobotConfig.load(config))
     shared = shared | {"config": config}
     return [
         _node("camera", shared | {"model": model}),
-        _node("action", shared | {"model": model, "provider": provider}),
+        _node("action", shared | {"model": model, **action}),
         _node("splitter", shared | splitter, essential=True),
     ]
 
@@ -114,9 +114,12 @@ def onboard_graph(
     provider: str = "auto",
     use_sim_time: bool = False,
     dry_run: bool = False,
+    precision: str = "",
 ) -> Graph:
     clock: Parameters = {"use_sim_time": use_sim_time}
-    camera, action, splitter = flight_nodes(model, config, provider, clock, {"dry_run": dry_run})
+    camera, action, splitter = flight_nodes(
+        model, config, clock, {"dry_run": dry_run}, provider=provider, precision=precision
+    )
     environment = network_environment()
     splitter = replace(splitter, environment=_splitter_environment(environment))
     return Graph([camera, action, splitter, _node("black_box", clock)], namespace, environment)
@@ -142,7 +145,7 @@ def sim_graph(
     scene = make_task(task, seed)
     instruction = asking_for(scene, instruction or scene.instruction).instruction
     shared: Parameters = {"use_sim_time": True, "instruction": instruction}
-    nodes = flight_nodes(model, config, "auto", shared, {"enabled": True})
+    nodes = flight_nodes(model, config, shared, {"enabled": True})
     if bag:
         nodes.append(_node("recorder", shared | {"bag": str(bag)}))
     nodes.append(
@@ -169,6 +172,6 @@ def replay_graph(
     if not use_sim_time:
         raise InputError("a bag's stamps are in the past, so use_sim_time must be true")
     shared: Parameters = {"use_sim_time": True, "instruction": instruction}
-    nodes = flight_nodes(model, config, "auto", shared, {"enabled": True, "dry_run": True})
+    nodes = flight_nodes(model, config, shared, {"enabled": True, "dry_run": True})
     player: Parameters = {"bag": bag, "loop": loop, "model": model, "config": config, "instruction": instruction}
     return Graph([*nodes, _node("player", player, essential=True)], namespace, local_environment(domain))

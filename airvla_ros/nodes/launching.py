@@ -17,6 +17,7 @@ _MEANINGS = {
     "namespace": "For the nodes and their relative topics",
     "use_sim_time": "Follow /clock",
     "provider": "cpu, cuda, tensorrt, or auto for the fastest that passes the reference check",
+    "precision": "Such as bf16; when empty, the fastest that passes the reference check",
     "dry_run": "Do everything but command the controllers",
     "task": "The simulator's task",
     "seed": "The simulator's scene",

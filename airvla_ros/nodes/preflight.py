@@ -124,13 +124,13 @@ class _Listener(Shell):
 
 
 def preflight(
-    model: str, config_name: str, namespace: str, provider: Any, use_sim_time: bool, seconds: float
+    model: str, config_name: str, namespace: str, use_sim_time: bool, seconds: float, **engine: str | None
 ) -> dict[str, Any]:
     config = RobotConfig.load(config_name)
     os.environ.update(network_environment())
     rclpy.init(args=ros_arguments("airvla_check", namespace, {"use_sim_time": use_sim_time}))
     try:
-        node = _Listener(config, load_policy(model, config, provider=provider))
+        node = _Listener(config, load_policy(model, config, **engine))
     except InputError as error:
         return {"ok": False, "problems": [str(error)]}
     else:
