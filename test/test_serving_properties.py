@@ -129,6 +129,16 @@ def test_any_manifest_loads_or_is_refused(folder, data):
     assert_flies_or_is_refused(folder, {MANIFEST_FILE: data.draw(manifests)})
 
 
+@pytest.mark.parametrize(("name", "size"), [("horizon", 2), ("action_width", 32), ("image_size", 96)])
+def test_a_size_that_was_edited_in_the_manifest_is_refused_by_name(tmp_path, name, size):
+    folder = Path(nano_with(tmp_path / "nano"))
+    tree = json.loads((folder / MANIFEST_FILE).read_text())
+    tree["network"][name] = size
+    (folder / MANIFEST_FILE).write_text(json.dumps(tree))
+    with pytest.raises(InputError, match=f"network.{name} is {size}, but the model was made with"):
+        Policy.load(folder)
+
+
 @settings(max_examples=25)
 @given(st.data())
 def test_any_file_that_the_manifest_vouches_for_loads_or_is_refused(folder, data):

@@ -119,12 +119,23 @@ def _start(bundle: Bundle, choice: Choice, reference: Reference, threads: int) -
     return CudaEngine(network, reference, choice.precision, choice.fused, manifest.max_tokens)
 
 
+def _require_same_sizes(bundle: Bundle, reference: Reference) -> None:
+    """The check runs at the reference's sizes, so it says nothing of a manifest that was edited to others."""
+    (images, _, _, noise, *_), network = reference.cases[0][0], bundle.manifest.network
+    for name, made_with in zip(
+        ("horizon", "action_width", "image_size"), (*noise.shape, *images.shape[1:2]), strict=False
+    ):
+        if (size := getattr(network, name)) != made_with:
+            raise InputError(f"{bundle.folder}: network.{name} is {size}, but the model was made with {made_with}")
+
+
 def load_engine(
     bundle: Bundle, engine: str | None, precision: str | None, provider: str | None, threads: int
 ) -> Engine:
     """The fastest engine that fits what was asked for and passes the check. None leaves a setting free."""
     choices = _candidates(bundle, engine, precision, None if provider == "auto" else provider)
     reference = Reference.load(bundle.file(REFERENCE_FILE))
+    _require_same_sizes(bundle, reference)
     refusals = []
     for choice in choices:
         try:

@@ -7,7 +7,7 @@ import functools
 import multiprocessing
 import os
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -109,12 +109,11 @@ def bench_kernels(tilings: int | None = None) -> dict[str, Any]:
         result: dict[str, Any] = {"device": torch.cuda.get_device_name(), "timed": True, "kernels": _timings(ops.tuner)}
         faults = _faults(trials, "GPU")
     else:
-        console.print("No GPU: interpreting")
-        trials = in_new_process(_interpret)
-        result, faults = {"device": "none", "timed": False, "interpreted": len(trials)}, _faults(trials, "interpreter")
-        for architecture in ARCHITECTURES:
-            console.print(f"Compiling for sm_{architecture}")
-            compiled = in_new_process(_compile, architecture, tilings)
-            result[f"compiled_sm_{architecture}"] = sum(not trial.fault for trial in compiled)
-            faults += _faults(compiled, f"sm_{architecture}")
+        console.print(f"No GPU: interpreting, and compiling for {' and '.join(f'sm_{n}' for n in ARCHITECTURES)}")
+        with ThreadPoolExecutor() as pool:
+            jobs = {"interpreted": pool.submit(in_new_process, _interpret)}
+            jobs |= {f"compiled_sm_{n}": pool.submit(in_new_process, _compile, n, tilings) for n in ARCHITECTURES}
+        result = {"device": "none", "timed": False}
+        result |= {name: sum(not trial.fault for trial in job.result()) for name, job in jobs.items()}
+        faults = [fault for name, job in jobs.items() for fault in _faults(job.result(), name)]
     return {"ok": not faults, **result, "faults": faults}
