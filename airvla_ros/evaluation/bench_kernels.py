@@ -48,10 +48,12 @@ def _exercise(sampler: Sampler, device: str) -> None:
     config = sampler.network.config
     inputs = Work(chunk=config.horizon).inputs(config)
     arrays = inputs._replace(guide=-inputs.noise, pull=inputs.pull + 0.5).padded(64)
-    stages = sampler.stages({name: torch.tensor(array).to(device) for name, array in arrays.items()}, steps=1)
-    stages["expert"]()
+    given = {name: torch.tensor(array).to(device) for name, array in arrays.items()}
+    images, tokens, state, noise, guide, pull, valid = given.values()
+    prefix = sampler.read(sampler.see(images, tokens, state, valid), tokens, valid)
+    sampler.step(prefix, 3, noise[None], guide, pull)  # not the first, whose flow time of 1 would hide a lost factor
     if device == "cuda":
-        for stage in stages.values():
+        for stage in sampler.stages(given, steps=1).values():
             sampler.network.ops.tune(stage)
 
 
