@@ -3,6 +3,7 @@
 import numpy as np
 
 from airvla_ros.spec.signals import ActionChunk, Array
+from airvla_ros.transforms.actions import rows_of
 
 _LONGEST_GUIDED = 0.25  # of a chunk
 _ROUNDING = 1e-3  # of a step, so that a time meant to be a step's own does not fall just before it
@@ -10,7 +11,7 @@ _ROUNDING = 1e-3  # of a step, so that a time meant to be a step's own does not 
 
 def rows_at(chunk: ActionChunk, times: Array) -> Array:
     """UAV, joint and gripper values side by side, interpolated between steps. The ends are held."""
-    rows = np.column_stack([chunk.uav, chunk.joints, chunk.gripper])
+    rows = rows_of(chunk)
     position = np.clip((times - chunk.stamp) / chunk.step, 0, len(rows) - 1)
     before = position.astype(int)
     after = np.minimum(before + 1, len(rows) - 1)

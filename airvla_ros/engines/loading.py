@@ -121,11 +121,10 @@ def _start(bundle: Bundle, choice: Choice, reference: Reference, threads: int) -
 
 def _require_same_sizes(bundle: Bundle, reference: Reference) -> None:
     """The check runs at the reference's sizes, so it says nothing of a manifest that was edited to others."""
-    (images, _, _, noise, *_), network = reference.cases[0][0], bundle.manifest.network
-    for name, made_with in zip(
-        ("horizon", "action_width", "image_size"), (*noise.shape, *images.shape[1:2]), strict=False
-    ):
-        if (size := getattr(network, name)) != made_with:
+    example, _ = reference.cases[0]
+    sizes = *example.noise.shape, *example.images.shape[1:2]
+    for name, made_with in zip(("horizon", "action_width", "image_size"), sizes, strict=False):
+        if (size := getattr(bundle.manifest.network, name)) != made_with:
             raise InputError(f"{bundle.folder}: network.{name} is {size}, but the model was made with {made_with}")
 
 

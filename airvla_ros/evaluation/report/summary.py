@@ -4,14 +4,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 import numpy as np
-from scipy import special  # scipy.stats takes longer to import than an episode takes to fly
 
 from airvla_ros.evaluation.rollouts import Flight
 from airvla_ros.sim.score import PHASES
 
 SCORES = ("pos", "arm", "safe", "task", "total")
 NOTE = "Scored in the airvla_ros simulator, not on the paper's benchmark."
-_QUANTILE = 0.975  # the upper end of a 95% interval
+_CONFIDENCE = 0.95
 
 
 def grouped(flights: Iterable[Flight], by: Literal["suite", "name"]) -> dict[str, list[Flight]]:
@@ -25,15 +24,17 @@ def mean_interval(values: Sequence[float]) -> list[float]:
     """Student's, within the scores' range. One value says nothing of the spread."""
     if len(values) < 2:
         return [0.0, 100.0]
-    margin = special.stdtrit(len(values) - 1, _QUANTILE) * np.std(values, ddof=1) / np.sqrt(len(values))
+    from scipy import stats  # slow to import, so not before the workers have started
+
+    margin = stats.t.ppf((1 + _CONFIDENCE) / 2, len(values) - 1) * np.std(values, ddof=1) / np.sqrt(len(values))
     return [float(np.clip(np.mean(values) + side * margin, 0, 100)) for side in (-1, 1)]
 
 
 def rate_interval(successes: int, count: int) -> list[float]:
     """Wilson's, which stays wide when all of a few episodes end alike."""
-    z = special.ndtri(_QUANTILE)
-    middle, margin = successes + z**2 / 2, z * np.sqrt(successes * (count - successes) / count + z**2 / 4)
-    return [float(np.clip(100 * (middle + side * margin) / (count + z**2), 0, 100)) for side in (-1, 1)]
+    from scipy import stats
+
+    return [100 * float(end) for end in stats.binomtest(successes, count).proportion_ci(_CONFIDENCE, "wilson")]
 
 
 def _weights_by_phase(flights: Sequence[Flight]) -> dict[str, list[float]]:
