@@ -27,6 +27,12 @@ class Query(NamedTuple):
     delay: float
 
 
+class Answer(NamedTuple):
+    actions: Array  # in the model's own units
+    weights: Array | None  # of the experts, if the model tells them
+    progress: float | None = None  # as `ActionChunk.progress`
+
+
 class BasePolicy(ABC):
     def __init__(self, interface: Interface) -> None:
         self._interface = interface
@@ -36,8 +42,8 @@ class BasePolicy(ABC):
         """Refuse one that cannot be read at all, before anything else is looked at."""
 
     @abstractmethod
-    def _answer(self, query: Query) -> tuple[Array, Array | None]:
-        """Actions in the model's own units, and the experts' weights if it tells them."""
+    def _answer(self, query: Query) -> Answer:
+        """Run the model."""
 
     def infer(
         self,
@@ -55,8 +61,8 @@ class BasePolicy(ABC):
         model, state, yaw = self._interface, self._checked_state(state), odometry.yaw if odometry else None
         views = [self._view(images, camera) for camera in model.cameras]
         joined = previous if previous and previous.instruction == instruction else None
-        actions, weights = self._answer(Query(views, state, instruction, seed, yaw, joined, stamp, delay))
-        return chunk_of(actions_to_si(actions, state, yaw, model), model, instruction, stamp, weights)
+        actions, weights, progress = self._answer(Query(views, state, instruction, seed, yaw, joined, stamp, delay))
+        return chunk_of(actions_to_si(actions, state, yaw, model), model, instruction, stamp, weights, progress)
 
     def _checked_state(self, state: ArrayLike) -> Array:
         values, fields = np.asarray(state, np.float64), self._interface.state_fields

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from airvla_ros.control.timeline import overlap
-from airvla_ros.engines.base_policy import BasePolicy, Query
+from airvla_ros.engines.base_policy import Answer, BasePolicy, Query
 from airvla_ros.engines.engine import Engine, Inputs
 from airvla_ros.engines.loading import EngineName, load_engine
 from airvla_ros.engines.remote_or_local import is_remote
@@ -80,7 +80,7 @@ class Policy(BasePolicy):
         # Three-digit bins make the longest prompt.
         self._tokenizer.encode(instruction, np.ones(self.spec.state_size, np.float32))
 
-    def _answer(self, query: Query) -> tuple[Array, Array]:
+    def _answer(self, query: Query) -> Answer:
         spec = self.spec
         normalised = normalise(state_from_si(query.state, spec), spec.state_normalisation)
         rng = self._rng if query.seed is None else np.random.default_rng(query.seed)
@@ -98,7 +98,7 @@ class Policy(BasePolicy):
             inputs.guide[:, : spec.action_size] = np.where(plausible, guide, 0)
             inputs.pull[:, : spec.action_size] = pull[:, None] * plausible
         actions, weights = self.engine.run(inputs)
-        return denormalise(actions[:, : spec.action_size], spec.action_normalisation), weights
+        return Answer(denormalise(actions[:, : spec.action_size], spec.action_normalisation), weights)
 
     def grasp_features(self) -> Array:
         """f_grasp of the last chunk, one row a step."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from airvla_ros.engines.base_policy import BasePolicy, Query
+from airvla_ros.engines.base_policy import Answer, BasePolicy, Query
 from airvla_ros.engines.remote_link import Link, RefusedError
 from airvla_ros.engines.remote_wire import numbers
 from airvla_ros.spec.errors import InputError
@@ -60,7 +60,7 @@ class RemotePolicy(BasePolicy):
                     return str(error)
         return ""
 
-    def _answer(self, query: Query) -> tuple[Array, Array | None]:
+    def _answer(self, query: Query) -> Answer:
         request = self._request(query.views, query.state, query.instruction)
         if "airvla" in self._link.greeting:  # only our own server takes these
             request |= {"seed": query.seed, "yaw": query.yaw}
@@ -74,7 +74,7 @@ class RemotePolicy(BasePolicy):
             weights = numbers(weights, "expert_weights", (len(actions), None)) if getattr(weights, "size", 0) else None
         except InputError as error:
             raise InputError(f"the reply of {self._address}: {error}") from error
-        return actions, weights
+        return Answer(actions, weights)
 
     def _request(self, views: list[Array], state: Array, instruction: str) -> dict[str, Any]:
         spec = self.spec

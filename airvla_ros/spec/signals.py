@@ -40,6 +40,8 @@ class ActionChunk:
     step: float
     instruction: str
     stamp: float = 0.0  # of the observation that it answers
+    # 0 to 1, and exactly 1 if the model judges the task done in that observation. None if the model cannot tell.
+    progress: float | None = None
 
 
 @dataclass(frozen=True)

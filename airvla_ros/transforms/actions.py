@@ -98,9 +98,15 @@ def rows_of(chunk: ActionChunk) -> Array:
 
 
 def chunk_of(
-    rows: Array, spec: Conventions, instruction: str, stamp: float, weights: Array | None = None
+    rows: Array,
+    spec: Conventions,
+    instruction: str,
+    stamp: float,
+    weights: Array | None = None,
+    progress: float | None = None,
 ) -> ActionChunk:
     """`rows` are in SI units."""
     uav, joints, gripper = np.split(rows, [UAV_SIZE, -1], axis=1)
     weights = np.zeros((len(rows), 0)) if weights is None else weights
-    return ActionChunk(uav, joints, gripper[:, 0], weights, spec.joint_names, 1 / spec.step_rate, instruction, stamp)
+    step = 1 / spec.step_rate
+    return ActionChunk(uav, joints, gripper[:, 0], weights, spec.joint_names, step, instruction, stamp, progress)
