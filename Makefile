@@ -4,8 +4,6 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check
 # The checkout goes on the path, and the generated messages into the environment.
 INSTALL := $(PIP) install --config-settings editable_mode=compat --editable
 BUILT_FROM := pyproject.toml setup.py CMakeLists.txt $(wildcard msg/* action/* cmake/*.*)
-# Without the text encoder nano still flies every word that it has learnt.
-FETCH := $(BIN)/airvla fetch || echo "Run 'airvla fetch' once the Hugging Face Hub can be reached."
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 SYSTEM_PACKAGES := g++ iproute2 libegl1 libegl-mesa0 libgl1-mesa-dri libopengl0
 
@@ -37,13 +35,13 @@ lint: .venv/dev.done
 
 .venv/demo.done: .venv/system.done $(BUILT_FROM)
 	$(INSTALL) '.[demo]'
-	$(FETCH)
+	$(BIN)/airvla fetch
 	touch $@
 
 .venv/dev.done: .venv/system.done $(BUILT_FROM)
 	$(INSTALL) '.[dev]' torch==2.13.0
 	$(PIP) install --no-deps openpi-client==0.1.2  # for tests; its pin of NumPy 1 is not needed there
-	$(FETCH)
+	$(BIN)/airvla fetch
 	touch $@ .venv/demo.done
 
 # The adapters' tests generate their peers' messages, with the tools that build ours.

@@ -9,8 +9,9 @@ import torch
 from sentencepiece import SentencePieceProcessor
 from tiny_models import INSTRUCTION, PI05_TINY, SMALL, needs_pi05_tiny, write_sentencepiece
 
+from airvla_ros.spec.bundle import Bundle
 from airvla_ros.spec.errors import InputError
-from airvla_ros.transforms.prompt import PieceTokenizer, WordTokenizer, pi05_prompt
+from airvla_ros.transforms.prompt import EncodedWords, PieceTokenizer, WordTokenizer, load_tokenizer, pi05_prompt
 from airvla_ros.transforms.resize import fit_square
 
 STATE = np.array([0, -2], np.float32)
@@ -64,13 +65,46 @@ def test_a_tokenizer_that_does_not_fit_is_refused(pieces, tmp_path):
 def test_words_ignore_case_accents_and_punctuation():
     words = WordTokenizer.fit([INSTRUCTION])
     assert words.encode("Put the_réd cube, on the PLATE!").tolist() == words.encode(INSTRUCTION).tolist()
-    assert words.unknown_words("put the banana") == ["banana"]
+    assert words.refusal("put the banana") == "the model does not know 'banana'"
 
 
 @pytest.mark.parametrize(("text", "reason"), [(" _\n", "empty"), ("?!", "no words"), ("a" * 1001, "1001 characters")])
 def test_an_unusable_instruction_is_named(text, reason):
     with pytest.raises(InputError, match=reason):
         WordTokenizer.fit([INSTRUCTION]).encode(text)
+
+
+def test_encoded_words_are_a_vector_for_each_piece_in_its_context():
+    encoded = EncodedWords([INSTRUCTION])
+    red, blue = encoded.encode("lift the red cube"), encoded.encode("lift the blue cube")
+    assert (red.shape, red.dtype) == ((6, 384), np.float32)
+    change = np.linalg.norm(red - blue, axis=1)
+    assert change.argmax() == 3
+    assert change.min() > 0
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Please lift the can.",
+        "can you lift the can for me?",
+        "Hey drone, I'd like you to lift the can, thank you!",
+        "could you please just lift the can now",
+    ],
+)
+def test_courtesies_do_not_reach_the_network(text):
+    encoded = EncodedWords([INSTRUCTION])
+    assert np.array_equal(encoded.encode(text), encoded.encode("lift the can"))
+
+
+def test_a_bundle_keeps_thousands_of_shown_instructions_and_its_limit(tmp_path):
+    shown = [f"carry the crate numbered {number} to the far end of the caf\u00e9" for number in range(8000)]
+    saved = EncodedWords([*shown, f" {shown[0]}\n"]).save(tmp_path)
+    manifest = Bundle.open("nano").manifest.model_copy(update={"prompt_form": "encoded", "max_tokens": 8})
+    loaded = load_tokenizer(Bundle(tmp_path, manifest).with_files(saved.name))
+    assert loaded.instructions == tuple(shown)
+    with pytest.raises(InputError, match="202 tokens; the limit is 8"):  # the encoder's own file would cut it at 128
+        loaded.encode("far " * 200)
 
 
 @pytest.mark.parametrize(("resize_filter", "antialias"), [("bilinear", True), ("bilinear-aliased", False)])

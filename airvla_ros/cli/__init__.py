@@ -29,7 +29,6 @@ _EXTRAS = {
     "onnxruntime": "cpu",
     "pyarrow": "data",
     "rclpy": "ros",
-    **dict.fromkeys(("huggingface_hub", "tokenizers"), "text"),
     "triton": "cuda",
     **dict.fromkeys(("av", "h5py", "matplotlib", "mujoco", "scipy", "sklearn"), "sim"),
     **dict.fromkeys(("accelerate", "onnx", "onnx_ir", "onnxscript", "tensorboard", "torch"), "train"),

@@ -1,8 +1,13 @@
 from airvla_ros.cli.common import Json, report
 
 
-def command(*, json: Json = False) -> None:
-    """Download the text encoder with which nano reads words that it never learnt (24 MB)."""
-    from airvla_ros.transforms.meanings import ENCODER, encoder_files
+def command(*, into: str | None = None, json: Json = False) -> None:
+    """Download the pretrained image and text encoders that nano stands on (70 MB).
 
-    report({"encoder": ENCODER, "files": encoder_files(download=True)}, json)
+    Args:
+        into: A bundle's folder, or a shipped model's name. It gets copies, and so flies with no network.
+    """
+    from airvla_ros.spec.bundle import Bundle
+    from airvla_ros.spec.pretrained import copy_into, download
+
+    report({"files": download() if into is None else copy_into(Bundle.open(into).folder)}, json)

@@ -74,9 +74,9 @@ class Policy(BasePolicy):
         return cls(bundle, loaded)
 
     def check_instruction(self, instruction: str) -> None:
-        """Refuse words that the model never learnt, since it would act on the rest as if they were not there."""
-        if unknown := self._tokenizer.unknown_words(instruction):
-            raise InputError(f"the model does not know {', '.join(map(repr, unknown[:5]))}")
+        """Refuse what the model was never taught, since it would fly something all the same."""
+        if refusal := self._tokenizer.refusal(instruction):
+            raise InputError(refusal)
         # Three-digit bins make the longest prompt.
         self._tokenizer.encode(instruction, np.ones(self.spec.state_size, np.float32))
 
@@ -132,6 +132,6 @@ class Policy(BasePolicy):
         return self._loaded_tokenizer
 
     def _look_over(self, instruction: str) -> None:
-        if instruction != self._looked_over and (unknown := self._tokenizer.unknown_words(instruction)):
-            _log.warning("the model does not know %s, and the nodes would not fly this instruction", unknown[:5])
+        if instruction != self._looked_over and (refusal := self._tokenizer.refusal(instruction)):
+            _log.warning("the nodes would not fly this instruction: %s", refusal)
         self._looked_over = instruction

@@ -5,7 +5,7 @@ from typing import Any
 
 from airvla_ros.engines.remote_or_local import load_policy
 from airvla_ros.evaluation.flight import fly_over_ros
-from airvla_ros.evaluation.pilots import fetch_encoder
+from airvla_ros.evaluation.pilots import fetch_encoders
 from airvla_ros.evaluation.runs import new_run_folder
 from airvla_ros.evaluation.video import film
 from airvla_ros.sim.suites import asking_for, make_task
@@ -18,8 +18,8 @@ def demo(model: str, name: str, seed: int, instruction: str | None, out: Path | 
     task = make_task(name, seed)
     if instruction is not None:
         task = asking_for(task, instruction)
+    fetch_encoders(model)
     policy = load_policy(model, RobotConfig.load("generic"))
-    fetch_encoder(policy, [name])
     policy.check_instruction(task.instruction)
     out = new_run_folder("demo", out, ("bag", "flight.mp4"))
     bag, video = out / "bag", out / "flight.mp4"

@@ -1,23 +1,22 @@
 """What makes the chunks of a scored episode: a policy, or a scripted yardstick."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from airvla_ros.engines.policy import Policy
-from airvla_ros.engines.remote_or_local import AnyPolicy
+from airvla_ros.engines.remote_or_local import AnyPolicy, is_remote
 from airvla_ros.sim.cameras import Cameras
 from airvla_ros.sim.demonstrator import demonstrate
 from airvla_ros.sim.scene import CONVENTIONS, FINGER_TRAVEL
-from airvla_ros.sim.suites import SUITES
 from airvla_ros.sim.world import World
-from airvla_ros.spec.bundle import MEANINGS_FILE
+from airvla_ros.spec.bundle import Bundle
 from airvla_ros.spec.conventions import UAV_SIZE
 from airvla_ros.spec.errors import InputError
+from airvla_ros.spec.pretrained import download
 from airvla_ros.spec.signals import ActionChunk, Array
 from airvla_ros.transforms.actions import chunk_of
-from airvla_ros.transforms.meanings import encoder_files
 
 _SCRIPTED_STEPS = 10
 
@@ -29,10 +28,12 @@ def _stand_still(world: World) -> Array:
 YARDSTICKS: dict[str, Callable[[World], Array]] = {"demonstrator": demonstrate, "still": _stand_still}
 
 
-def fetch_encoder(policy: AnyPolicy, tasks: Iterable[str]) -> None:
-    """Without it the semantic suite's new words would be refused, and scored as if the model did not know better."""
-    if isinstance(policy, Policy) and MEANINGS_FILE in policy.spec.files and set(tasks) & set(SUITES["semantic"]):
-        encoder_files(download=True)
+def fetch_encoders(model: str) -> None:
+    """Before a model is loaded on the ground, download what it stands on and this machine lacks."""
+    if model not in YARDSTICKS and not is_remote(model):
+        bundle = Bundle.open(model)
+        if bundle.manifest.prompt_form == "encoded":
+            download(bundle.folder)
 
 
 class Look(NamedTuple):

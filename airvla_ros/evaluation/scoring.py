@@ -9,7 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from airvla_ros.evaluation.pilots import PolicyPilot, fetch_encoder
+from airvla_ros.evaluation.pilots import fetch_encoders
 from airvla_ros.evaluation.report.summary import NOTE, episode_row, summarise
 from airvla_ros.evaluation.rollouts import Conditions, Flight, load_pilot, rollout
 from airvla_ros.evaluation.runs import new_run_folder
@@ -51,10 +51,9 @@ def evaluate(
     conditions: Conditions, trials: Sequence[Trial], workers: int | None, out: Path | None, report: bool = True
 ) -> dict[str, Any]:
     folder = new_run_folder("eval", out, (RESULTS_FILE, REPORT_FILE))
+    fetch_encoders(conditions.model)
     # A bad bundle or a folder that cannot be written is refused before the long part.
     pilot, why_no_grasp = load_pilot(conditions), _why_no_grasp(conditions)
-    if isinstance(pilot, PolicyPilot):
-        fetch_encoder(pilot.policy, (trial.name for trial in trials))
     folder.mkdir(parents=True, exist_ok=True)
 
     with_grasp = report and not why_no_grasp

@@ -36,7 +36,7 @@ def _path(request: Request) -> str:
 
 class PolicyServer:
     def __init__(self, policy: Policy, access: Access) -> None:
-        if policy.spec.prompt_form != "words" and TOKENIZER_FILE not in policy.spec.files:
+        if policy.spec.prompt_form not in ("encoded", "words") and TOKENIZER_FILE not in policy.spec.files:
             raise InputError("the model has no tokenizer, so it could answer nothing; import it again with --tokenizer")
         self._policy, self._access = policy, access
         self._worker = ThreadPoolExecutor(1, "inference")

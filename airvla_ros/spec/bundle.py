@@ -19,6 +19,7 @@ FORMAT_VERSION = 1
 MANIFEST_FILE = "airvla.json"
 WEIGHTS_FILE = "model.safetensors"
 REFERENCE_FILE = "reference.safetensors"
+INSTRUCTIONS_FILE = "instructions.txt"
 VOCABULARY_FILE = "vocabulary.txt"
 MEANINGS_FILE = "meanings.json"
 TOKENIZER_FILE = "tokenizer.model"
@@ -58,7 +59,7 @@ class Manifest(Conventions):
     format_version: Literal[1] = 1
     network: NetworkConfig
     resize_filter: ResizeFilter
-    prompt_form: Literal["words", Pi05Prompt]
+    prompt_form: Literal["encoded", "words", Pi05Prompt]
     max_tokens: Annotated[int, Field(ge=2, le=1024)] = 200
     state_normalisation: Normalisation
     action_normalisation: Normalisation
@@ -89,7 +90,7 @@ def _sha256(path: Path) -> str:
     return digest.hexdigest()
 
 
-def _checksum(path: Path) -> str:
+def checksum(path: Path) -> str:
     """That of a large file is remembered for as long as the file system says that nothing has touched it."""
     status = path.stat()
     settled = time.time() - status.st_ctime > _SETTLED_SECONDS
@@ -131,7 +132,7 @@ class Bundle:
         path = self.folder / name
         if not self.has(name) or not path.is_file():
             raise DamagedBundleError(f"the bundle {self.folder} lacks {name}")
-        if _checksum(path) != self.manifest.files[name]:
+        if checksum(path) != self.manifest.files[name]:
             raise DamagedBundleError(f"{path} is damaged: its checksum is not the one in {MANIFEST_FILE}")
         return path
 
@@ -152,7 +153,7 @@ class Bundle:
 
     def with_files(self, *names: str) -> "Bundle":
         """Enter files that are already in the folder into the manifest, and write it."""
-        files = self.manifest.files | {name: _checksum(self.folder / name) for name in names}
+        files = self.manifest.files | {name: checksum(self.folder / name) for name in names}
         manifest = self.manifest.model_copy(update={"files": files})
         write_document(manifest, self.folder / MANIFEST_FILE)
         return Bundle(self.folder, manifest)
