@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 from airvla_ros.sim import score
-from airvla_ros.sim.cameras import IMAGE_SIZE, project
 from airvla_ros.sim.demonstrator import REACHING, demonstrate
 from airvla_ros.sim.scene import FINGER_TRAVEL, MAX_THRUST, STOWED
 from airvla_ros.sim.score import Referee
@@ -151,11 +150,3 @@ def test_the_scores_follow_the_benchmark():
 def test_an_instruction_must_name_what_is_there():
     with pytest.raises(InputError, match="cyan cube, green can, purple ball"):
         asking_for(pick_and_place(0), "put the red cube on the plate")
-
-
-def test_a_keypoint_label_lies_on_its_thing():
-    world, cameras = shared_simulator()
-    world.reset(pick_and_place(0))
-    for camera, image in cameras.views().items():
-        ((x, y, _),) = project(world, camera, world.position("plate")[None], np.ones(1))
-        assert image[int((y + 1) / 2 * IMAGE_SIZE), int((x + 1) / 2 * IMAGE_SIZE)].min() > 190

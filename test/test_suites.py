@@ -4,9 +4,8 @@ import math
 
 import pytest
 
-from airvla_ros.sim.captions import captions
 from airvla_ros.sim.semantics import SCORED, TRAINED
-from airvla_ros.sim.suites import FIRST_TRAINING_SEED, SUITES, asking_for, make_task, pick_and_place
+from airvla_ros.sim.suites import FIRST_TRAINING_SEED, SUITES, TASKS, asking_for, make_task, pick_and_place
 from airvla_ros.sim.tasks import OPEN_DRAWER, Step
 from airvla_ros.sim.things import HUES, ITEMS
 from airvla_ros.sim.wordings import NOUNS
@@ -56,7 +55,8 @@ def test_a_semantic_task_never_names_its_object_and_has_one_answer(name):
 
 
 def test_every_scored_wording_has_a_word_that_training_lacks():
-    known = {word for text, _ in captions(3000) for word in words(text)}
+    trained = (make_task(name, FIRST_TRAINING_SEED + seed) for name in TASKS for seed in SEEDS)
+    known = {word for task in trained for word in words(task.instruction)}
     known |= {word for wording in wordings(TRAINED) for word in words(wording)}
     assert [wording for wording in wordings(SCORED) if set(words(wording)) <= known] == []
 

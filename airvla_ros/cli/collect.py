@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from cyclopts import Parameter, validators
 
@@ -14,6 +14,8 @@ def command(
     episodes: Count = 1500,
     seed: Seed = 0,
     task: str | None = None,
+    style: Literal["pushed", "human"] = "pushed",
+    varied: Annotated[float, Parameter(validator=validators.Number(gte=0, lte=1))] = 0.0,
     wind: Level = 0.0,
     noise: Level = 0.0,
     workers: Workers = None,
@@ -26,10 +28,14 @@ def command(
         episodes: How many to fly. Those that fail are left out.
         seed: The first episode's number. These scenes are never the ones that `eval` scores.
         task: One task, such as open_drawer. By default all twelve, in turn.
+        style: `pushed` records the script's commands while it is now and then pushed off course. `human` flies with
+            a reaction delay, wobble and pauses, and records what was flown.
+        varied: The share of scenes, from 0 to 1, with other light, textures, clutter and two objects of one colour.
         wind: Its mean speed, in m/s.
         noise: On the joints and the images. 1 is like ordinary sensors.
     """
-    from airvla_ros.sim.collect import collect
+    from airvla_ros.sim.collect import Plan, collect
     from airvla_ros.sim.world import Weather
 
-    report({"dataset": out, "episodes": collect(out, episodes, seed, workers, task, Weather(wind, noise))}, json)
+    plan, numbers = Plan(task, style, varied, Weather(wind, noise)), range(seed, seed + episodes)
+    report({"dataset": out, "episodes": collect(out, plan, numbers, workers)}, json)

@@ -33,6 +33,8 @@ def command(
     expert: int | None = None,
     wind: Annotated[float, Parameter(validator=validators.Number(gte=0, lte=20))] = 0.0,
     noise: Annotated[float, Parameter(validator=validators.Number(gte=0, lte=10))] = 0.0,
+    varied: Flag = False,
+    camera_change: Literal["dim", "bright", "cool", "blur", "noise", "jpeg", "remount"] | None = None,
     config: str = "generic",
     precision: str | None = None,
     delay_ms: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=5000))] = 100,
@@ -55,6 +57,8 @@ def command(
         expert: Give this expert, counted from 1, all of the router's weight.
         wind: Mean speed in m/s, with gusts.
         noise: 1 is 2 mrad on each joint and 4 grey levels on each pixel.
+        varied: Give every scene other light, textures and clutter, and some two objects of one colour.
+        camera_change: Change what all cameras give. `dim` is also warm; `remount` turns each by 3° and moves it 5 mm.
         config: The limits to fly within, and under `remote` the description of another project's server.
         precision: The bundle's own by default.
         delay_ms: Simulated time from an observation to its chunk.
@@ -68,6 +72,8 @@ def command(
     from airvla_ros.evaluation.scoring import evaluate
     from airvla_ros.evaluation.trials import deal
 
-    conditions = Conditions(model, precision, delay_ms / 1000, execution, ros, config, expert, wind, noise)
+    conditions = Conditions(
+        model, precision, delay_ms / 1000, execution, ros, config, expert, wind, noise, varied, camera_change
+    )
     result = evaluate(conditions, deal(suite, task, episodes, seed, other_object), workers, out, report)
     common.report(result if json else _for_people(result), json)

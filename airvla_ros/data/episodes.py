@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+import cv2
 import h5py
 import numpy as np
 
@@ -48,8 +49,19 @@ def write_rows(episode: Episode, step_rate: float, file: h5py.File) -> None:
         file[f"labels/{name}"] = rows
 
 
+def as_jpeg(rgb: Array) -> Array:
+    """Its bytes. Colour keeps its full resolution, since a far object is only a few pixels wide."""
+    options = cv2.IMWRITE_JPEG_QUALITY, 95, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, 0x111111  # 4:4:4
+    return cv2.imencode(".jpg", cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), options)[1].ravel()
+
+
 def write_episode(episode: Episode, step_rate: float, path: Path) -> None:
+    """A camera's frames are pixels, or an array of objects that `as_jpeg` made."""
     with atomic(path) as draft, h5py.File(draft, "w") as file:
         for camera, frames in episode.images.items():
-            file.create_dataset(f"{IMAGES}/{camera}_rgb", data=frames, chunks=(1, *frames.shape[1:]), compression="lzf")
+            name = f"{IMAGES}/{camera}_rgb"
+            if frames.dtype == object:
+                file.create_dataset(name, data=frames, dtype=h5py.vlen_dtype(np.uint8))
+            else:
+                file.create_dataset(name, data=frames, chunks=(1, *frames.shape[1:]), compression="lzf")
         write_rows(episode, step_rate, file)

@@ -1,6 +1,7 @@
 """One closed-loop episode, through the same policy and supervisor that fly."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
@@ -14,11 +15,12 @@ from airvla_ros.evaluation.delay import ROUNDING, DelayedChunks, chunk_seed
 from airvla_ros.evaluation.flight import fly_over_ros
 from airvla_ros.evaluation.pilots import YARDSTICKS, Look, Pilot, PolicyPilot, ScriptedPilot
 from airvla_ros.evaluation.trials import Trial
+from airvla_ros.sim.camera_changes import CameraChange
 from airvla_ros.sim.flight_log import Outcome
 from airvla_ros.sim.scene import CONVENTIONS
 from airvla_ros.sim.score import Referee
 from airvla_ros.sim.workers import shared_simulator
-from airvla_ros.sim.world import Weather
+from airvla_ros.sim.world import Weather, World
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.robot import RobotConfig
 from airvla_ros.spec.signals import ActionChunk, Array
@@ -40,6 +42,8 @@ class Conditions:
     expert: int | None = None
     wind: float = 0.0
     noise: float = 0.0
+    varied: bool = False
+    camera_change: CameraChange | None = None
 
     def __post_init__(self) -> None:
         if not np.isfinite([self.wind, self.noise]).all():
@@ -49,7 +53,7 @@ class Conditions:
         if self.over_ros and replace(self, over_ros=False) != Conditions(self.model):
             raise InputError(
                 "over ROS the nodes decide the precision, the delay, the execution and the routing,"
-                " on the generic config with no wind or noise"
+                " on the generic config in plain scenes with no wind, noise or camera change"
             )
 
 
@@ -88,14 +92,18 @@ def load_pilot(conditions: Conditions) -> Pilot:
     return PolicyPilot(policy)
 
 
-def rollout(conditions: Conditions, with_grasp: bool, trial: Trial) -> Flight:
+def rollout(
+    conditions: Conditions, with_grasp: bool, trial: Trial, take_over: Callable[[World, Referee], bool] | None = None
+) -> Flight:
+    """`take_over` is asked at every tick, and ends the flight by saying yes."""
+    trial = trial._replace(varied=conditions.varied)
     task, pilot, config = trial.task(), load_pilot(conditions), _config(conditions.config)
     refusal = pilot.refusal(task.instruction)
     if conditions.over_ros and not refusal:
         outcome = fly_over_ros(conditions.model, trial.seed, task.instruction, task=trial.name)
         return Flight(trial, task.instruction, outcome, float(np.ptp(outcome.times)) if len(outcome.times) else 0)
     world, cameras = shared_simulator()  # after the policy: Triton crashes if Mesa has loaded its LLVM first
-    world.reset(task, Weather(conditions.wind, conditions.noise))
+    world.reset(task, Weather(conditions.wind, conditions.noise, conditions.camera_change))
     referee, supervisor = Referee(world), Supervisor(config)
     supervisor.set_instruction(task.instruction, Instant(0, 0))
     supervisor.enable(Instant(0, 0))
@@ -140,6 +148,8 @@ def rollout(conditions: Conditions, with_grasp: bool, trial: Trial) -> Flight:
         world.advance(period)
         referee.watch()
         velocities.append(np.zeros(3) if command.uav is None else command.uav[:3])
+        if take_over and take_over(world, referee):
+            break
     jerk = np.linalg.norm(np.diff(velocities, 2, axis=0), axis=1).mean() / period**2
     outcome = Outcome(referee.score(), np.array(list(poses)), np.array(list(poses.values())))
     return Flight(trial, task.instruction, outcome, world.time, refusal, float(jerk), moments)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from airvla_ros.sim.suites import SUITES, asking_for, make_task
 from airvla_ros.sim.tasks import Task
+from airvla_ros.sim.variety import vary
 from airvla_ros.spec.errors import InputError
 
 _PICK_AND_PLACE = "pick_and_place"
@@ -17,10 +18,12 @@ class Trial(NamedTuple):
     seed: int
     other_object: bool = False
     fumbled: bool = False  # unscored: the gripper is made to close on nothing
+    varied: bool = False
 
     def task(self) -> Task:
         task = make_task(self.name, self.seed)
-        return _for_the_next_object(task) if self.other_object else task
+        task = _for_the_next_object(task) if self.other_object else task
+        return vary(task) if self.varied else task
 
 
 def _for_the_next_object(task: Task) -> Task:

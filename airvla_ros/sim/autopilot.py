@@ -28,10 +28,10 @@ class Autopilot:
     def thrusts(self, command: Array, rotation: Array, velocity: Array, body_rates: Array, dt: float) -> Array:
         """`command` is a heading-frame velocity and a yaw rate."""
         error = rotate_about_z(command[:3], math.atan2(rotation[1, 0], rotation[0, 0])) - velocity
-        wanted = np.clip(_VELOCITY_GAIN * error, -_MAX_ACCELERATION, _MAX_ACCELERATION)
+        wanted = (_VELOCITY_GAIN * error).clip(-_MAX_ACCELERATION, _MAX_ACCELERATION)
         self._acceleration_trim += _VELOCITY_INTEGRAL_GAIN * error * dt
         force = self._mass * (wanted + self._acceleration_trim) @ rotation
         tilt_error = np.array([-force[1], force[0], 0]) / math.sqrt(force @ force)
         self._torque_trim += _TILT_INTEGRAL_GAIN * tilt_error * dt
         torque = _TILT_GAIN * tilt_error + _RATE_GAIN * ((0, 0, command[3]) - body_rates) + self._torque_trim
-        return np.clip(_MIXER @ (force[2], *torque), 0, MAX_THRUST)
+        return np.asarray(_MIXER @ (force[2], *torque.tolist())).clip(0, MAX_THRUST)

@@ -1,24 +1,25 @@
-"""Record the demonstrator while it is pushed off course, so that the data shows how to recover."""
+"""Record demonstrations: the script while it is pushed off course, to show how to recover, or a person's flying."""
 
 import functools
-from collections.abc import Sequence
-from dataclasses import replace
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
-from airvla_ros.data.annotations import ANNOTATIONS_FILE, CAPTIONS_FILE, Annotations, write_captions
-from airvla_ros.data.episodes import DESCRIPTION_FILE, DatasetDescription, Episode, write_episode
+from airvla_ros.data.episodes import DESCRIPTION_FILE, DatasetDescription, Episode, as_jpeg, write_episode
 from airvla_ros.sim.cameras import Cameras
-from airvla_ros.sim.captions import captions
 from airvla_ros.sim.demonstrator import demonstrate
-from airvla_ros.sim.labels import ANNOTATIONS, Labeller, caption
+from airvla_ros.sim.human import Human
 from airvla_ros.sim.layouts import pick
 from airvla_ros.sim.scene import CONVENTIONS, FINGER_TRAVEL
 from airvla_ros.sim.score import Referee
 from airvla_ros.sim.suites import FIRST_TRAINING_SEED, TASKS, make_task
-from airvla_ros.sim.tasks import WAIT, Step, Task
+from airvla_ros.sim.tasks import WAIT, Step
 from airvla_ros.sim.things import OBJECTS, TABLE_HEIGHT
+from airvla_ros.sim.variety import vary
 from airvla_ros.sim.wordings import word
 from airvla_ros.sim.workers import map_on_cores, shared_simulator
 from airvla_ros.sim.world import CALM, Weather, World
@@ -27,11 +28,34 @@ from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.files import read_document, write_document
 from airvla_ros.spec.signals import Array, Command
 
-_SECONDS_A_STEP = 25.0
+Style = Literal["pushed", "human"]
+
+_SECONDS_A_STEP = {"pushed": 25.0, "human": 40.0}
 _STEPS_AFTER_SUCCESS = 16  # to show how to back away and wait
 _MIX = (*TASKS, "rotate")  # no other task shares its motion
 _WAIT_EVERY = 9  # episodes; they are short
-_CAPTIONS = 30_000
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the episodes of a run are like. Each is decided by its number."""
+
+    task: str | None = None  # all in turn, by default
+    style: Style = "pushed"
+    varied: float = 0.0  # the share of the scenes
+    weather: Weather = CALM
+
+    def __post_init__(self) -> None:
+        if self.task is not None:
+            make_task(self.task, 0)  # refuse a wrong name before anything is written
+        if not all(map(math.isfinite, (self.varied, self.weather.wind, self.weather.noise))):
+            raise InputError("the wind, the noise and the share of varied scenes must be finite")
+
+    def task_name(self, number: int) -> str:
+        return self.task or _MIX[number % len(_MIX)]
+
+    def is_varied(self, number: int) -> bool:
+        return np.random.default_rng([number, 6]).random() < self.varied
 
 
 class _Mischief:
@@ -70,60 +94,55 @@ def _interrupt(world: World, rng: np.random.Generator) -> None:
     world.task = replace(world.task, instruction=word(rng, [absent], {}), steps=(WAIT,))
 
 
-def record(world: World, cameras: Cameras, task: Task, weather: Weather, waiting: bool = False) -> Episode | None:
-    """None if the demonstrator failed."""
+def record(world: World, cameras: Cameras, referee: Referee, style: Style, rng: np.random.Generator) -> Episode | None:
+    """From wherever the aircraft is now to the task's end. None if the demonstrator failed."""
+    pilot = Human(world, rng) if style == "human" else functools.partial(demonstrate, world)
+    mischief = _Mischief(rng) if style == "pushed" else None
+    ends_at = world.time + _SECONDS_A_STEP[style] * len(world.task.steps)
+    states, actions, views, steps_done = [], [], [], 0
+    while steps_done < _STEPS_AFTER_SUCCESS:
+        if world.time > ends_at:
+            return None
+        actions.append(action := pilot())
+        world.apply(mischief.spoil(action, world) if mischief else Command.of(action))
+        states.append(world.sensed_state)
+        views.append([as_jpeg(view) for view in cameras.views().values()])
+        world.advance(1 / CONVENTIONS.step_rate)
+        referee.watch()
+        steps_done += world.task.steps == (WAIT,) or referee.success
+    columns = (np.fromiter(column, object) for column in zip(*views, strict=True))
+    images = dict(zip(CONVENTIONS.cameras, columns, strict=True))
+    return Episode(world.task.instruction, images, np.array(states), np.array(actions))
+
+
+def demonstration(plan: Plan, number: int) -> Episode | None:
+    task = make_task(plan.task_name(number), FIRST_TRAINING_SEED + number)
     rng = np.random.default_rng([task.seed, 1])
     if task.steps[0].skill != "rotate" and rng.random() < 0.05:  # as a rotation leaves the wrist
         task = replace(task, start_joints=np.append(task.start_joints[:-1], rng.uniform(-1.8, 0.8)))
-    world.reset(task, weather)
-    referee, mischief, labeller = Referee(world), _Mischief(rng), Labeller(world)
-    if waiting:
+    world, cameras = shared_simulator()
+    world.reset(vary(task) if plan.is_varied(number) else task, plan.weather)
+    referee = Referee(world)
+    if plan.task is None and (number + 1) % _WAIT_EVERY == 0:
         _interrupt(world, rng)
-    frames, labels, steps_done = [], [], 0
-    while steps_done < _STEPS_AFTER_SUCCESS:
-        if world.time > _SECONDS_A_STEP * len(task.steps):
-            return None
-        action = demonstrate(world)
-        world.apply(mischief.spoil(action, world))
-        frames.append((world.sensed_state, action, *cameras.views().values()))
-        labels.append(labeller.labels() | {"disturbed": np.array(mischief.active)})
-        world.advance(1 / CONVENTIONS.step_rate)
-        referee.watch()
-        steps_done += waiting or referee.success
-    state, action, *views = map(np.array, zip(*frames, strict=True))
-    images = dict(zip(CONVENTIONS.cameras, views, strict=True))
-    columns = {name: np.array([row[name] for row in labels]) for name in labels[0]}
-    return Episode(world.task.instruction, images, state, action, columns)
+    return record(world, cameras, referee, plan.style, rng)
 
 
-def _collect_one(folder: Path, tasks: Sequence[str], weather: Weather, number: int) -> bool:
-    path = folder / f"episode_{number:06d}.hdf5"
-    if not path.exists():
-        task = make_task(tasks[number % len(tasks)], FIRST_TRAINING_SEED + number)
-        if episode := record(*shared_simulator(), task, weather, waiting=(number + 1) % _WAIT_EVERY == 0):
-            write_episode(episode, CONVENTIONS.step_rate, path)
+def _collect_one(folder: Path, name: str, fly: Callable[[int], Episode | None], number: int) -> bool:
+    path = folder / f"{name}_{number:06d}.hdf5"
+    if not path.exists() and (episode := fly(number)):
+        write_episode(episode, CONVENTIONS.step_rate, path)
     return path.exists()
 
 
-def _add_captions(folder: Path) -> None:
-    if not (folder / CAPTIONS_FILE).exists():
-        write_captions([caption(text, steps) for text, steps in captions(_CAPTIONS)], folder)
-
-
-def collect(
-    folder: Path, episodes: int, seed: int, workers: int | None, task: str | None = None, weather: Weather = CALM
-) -> int:
-    """Return how many succeeded and were kept. Episodes already in the folder stay, so a run can resume."""
-    if task is not None:
-        make_task(task, 0)  # refuse a wrong name before anything is written
+def fill(folder: Path, name: str, fly: Callable[[int], Episode | None], numbers: range, workers: int | None) -> int:
+    """Return how many of `numbers` have an episode. Those already in the folder stay, so a run can resume."""
     description, path = DatasetDescription(conventions=CONVENTIONS), folder / DESCRIPTION_FILE
     if path.exists() and read_document(DatasetDescription, path) != description:
         raise InputError(f"{folder} holds a dataset with other conventions")
-    annotations = folder / ANNOTATIONS_FILE
-    if path.exists() and not (annotations.exists() and read_document(Annotations, annotations) == ANNOTATIONS):
-        raise InputError(f"{folder} holds episodes with other labels; it still trains, but collect into a new folder")
-    write_document(ANNOTATIONS, annotations)
     write_document(description, path)
-    collect_one = functools.partial(_collect_one, folder, (task,) if task else _MIX, weather)
-    numbers = range(seed, seed + episodes)
-    return sum(map_on_cores(collect_one, numbers, workers, "Collecting", lambda: _add_captions(folder)))
+    return sum(map_on_cores(functools.partial(_collect_one, folder, name, fly), numbers, workers, "Collecting"))
+
+
+def collect(folder: Path, plan: Plan, numbers: range, workers: int | None) -> int:
+    return fill(folder, "episode", functools.partial(demonstration, plan), numbers, workers)

@@ -1,4 +1,4 @@
-"""A scripted pilot. It reads the simulator's state and keeps none of its own, so it can label any moment."""
+"""A scripted pilot. It reads the simulator's state and keeps none of its own, so it can take over at any moment."""
 
 import math
 
@@ -8,6 +8,7 @@ from airvla_ros.sim.scene import FINGER_TRAVEL, STOWED
 from airvla_ros.sim.tasks import WAIT, Step
 from airvla_ros.sim.things import CONTAINER_RADIUS, DRAWER_TRAVEL, TABLE_HEIGHT
 from airvla_ros.sim.world import World
+from airvla_ros.spec.conventions import UAV_SIZE
 from airvla_ros.spec.signals import Array
 from airvla_ros.transforms.frames import rotate_about_z
 
@@ -15,7 +16,7 @@ REACHING = np.array([0, -1.6, 0, -2.1, 0, 0.5 + math.pi, math.pi / 4])  # the ha
 _GRASP_POINT = np.array([-0.0694, 0, -0.7628])  # from the base, when reaching
 _CRUISE_HEIGHT = 0.38  # of the hand; the whole table is in view from here
 _SPEED, _CLIMB_SPEED, _YAW_RATE = 0.35, 0.3, 0.3
-_JOINT_STEP = 0.08
+JOINT_STEP = 0.08
 _TURNED = REACHING - np.array([0, 0, 0, 0, 0, 0, 2.5])  # far past 75°, since closing on a cube can turn it back by 45°
 _PULL_SPEED, _OPEN_ENOUGH = 0.18, 0.355
 
@@ -53,6 +54,13 @@ def current_step(world: World) -> Step:
 
 def demonstrate(world: World) -> Array:
     """One action, in the simulator's conventions."""
+    action, joints = intend(world), world.state[:-1]
+    action[UAV_SIZE:-1] = joints + np.clip(action[UAV_SIZE:-1] - joints, -JOINT_STEP, JOINT_STEP)
+    return action
+
+
+def intend(world: World) -> Array:
+    """An action whose joints are the pose that the arm should reach, however far that is."""
     step, yaw = current_step(world), world.odometry.yaw
     if step == WAIT:
         return np.hstack([np.zeros(4), world.state[:-1], FINGER_TRAVEL * (world.state[-1] > 0.85 * FINGER_TRAVEL)])
@@ -63,14 +71,12 @@ def demonstrate(world: World) -> Array:
     offset = rotate_about_z(target - hand, -yaw)
     if step.skill == "rotate" and (holding or _far_enough(world, step)):
         turning = holding and world.state[-2] > _TURNED[-1] + 0.2
-        return np.hstack([offset, 0, _toward(world, _TURNED), 0 if turning else FINGER_TRAVEL])
+        return np.hstack([offset, 0, _TURNED, 0 if turning else FINGER_TRAVEL])
     if step.skill == "open" and (holding or _far_enough(world, step)):
         outward = rotate_about_z(world.data.body("drawer").xmat[::3], -yaw)
         speed = np.clip(1.5 * (DRAWER_TRAVEL + 0.02 - world.drawer_opening), 0, _PULL_SPEED)
         pulling = holding and world.drawer_opening < _OPEN_ENOUGH
-        return np.hstack(
-            [offset + pulling * speed * outward, 0, _toward(world, REACHING), 0 if pulling else FINGER_TRAVEL]
-        )
+        return np.hstack([offset + pulling * speed * outward, 0, REACHING, 0 if pulling else FINGER_TRAVEL])
     if holding:
         return _carry(world, rotate_about_z(world.position(step.container) + np.array([0, 0, 0.05]) - hand, -yaw))
     return _grasp(world, offset, np.abs(target - world.grasp_point))
@@ -81,14 +87,14 @@ def _withdraw(world: World, step: Step, height: float) -> Array:
     if step.skill == "rotate":  # the wrist stays turned: it is all that shows that the work is done
         pose[-1] = _TURNED[-1]
     climb = np.clip(2 * (_CRUISE_HEIGHT - height), -_CLIMB_SPEED, _CLIMB_SPEED)
-    return np.hstack([0, 0, climb, 0, _toward(world, pose), FINGER_TRAVEL])
+    return np.hstack([0, 0, climb, 0, pose, FINGER_TRAVEL])
 
 
 def _carry(world: World, offset: Array) -> Array:
     distance, height = math.hypot(*offset[:2]), -offset[2]
     wanted_height = np.interp(distance, (0.04, 0.1, 0.3), (0, 0.15, _CRUISE_HEIGHT))
     arrived = distance < 0.055 and height < 0.035
-    return np.hstack([_fly_toward(offset, float(wanted_height)), _toward(world, REACHING), FINGER_TRAVEL * arrived])
+    return np.hstack([_fly_toward(offset, float(wanted_height)), REACHING, FINGER_TRAVEL * arrived])
 
 
 def _grasp(world: World, offset: Array, miss: Array) -> Array:
@@ -102,7 +108,7 @@ def _grasp(world: World, offset: Array, miss: Array) -> Array:
     # Folding the arm while low would sweep the table.
     reach = np.clip(max((0.45 - distance) / 0.2, (0.25 - height) / 0.1), 0, 1)
     pose = STOWED + reach * (REACHING - STOWED)
-    return np.hstack([_fly_toward(offset, float(wanted_height)), _toward(world, pose), 0 if close else FINGER_TRAVEL])
+    return np.hstack([_fly_toward(offset, float(wanted_height)), pose, 0 if close else FINGER_TRAVEL])
 
 
 def _fly_toward(offset: Array, wanted_height: float) -> Array:
@@ -113,8 +119,3 @@ def _fly_toward(offset: Array, wanted_height: float) -> Array:
     climb = np.clip(1.5 * (wanted_height - height), -_CLIMB_SPEED, _CLIMB_SPEED)
     turn = np.clip(offset[1], -_YAW_RATE, _YAW_RATE) * min(distance / 0.3, 1)
     return np.array([*horizontal, climb, turn])
-
-
-def _toward(world: World, pose: Array) -> Array:
-    joints = world.state[:-1]
-    return np.asarray(joints + np.clip(pose - joints, -_JOINT_STEP, _JOINT_STEP))

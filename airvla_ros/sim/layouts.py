@@ -25,6 +25,7 @@ from airvla_ros.sim.things import (
 from airvla_ros.spec.signals import Array
 
 Option = TypeVar("Option")
+Circle = tuple[Array, float]  # centre and radius
 _BOUNDS = np.array([0.45, 0.33, math.pi])
 _FURNITURE_BOUNDS = np.array([0.57, 0.42])
 _TRIES = 200  # for one thing, before the layout starts over
@@ -81,20 +82,27 @@ def lay_out(
     )
 
 
+def footprint(name: str, place: Array) -> list[Circle]:
+    if name != "drawer":
+        return [(place[:2], 0.165 if name in CONTAINERS else 0.07)]
+    # The cabinet, and all that its drawer sweeps.
+    axis = np.array([math.cos(place[2]), math.sin(place[2])])
+    lengths = np.linspace(0.04 - CABINET_DEPTH, DRAWER_TRAVEL + KNOB_REACH - 0.04, 9)
+    return [(place[:2] + length * axis, CABINET_HALF_WIDTH + 0.02) for length in lengths]
+
+
+def is_free(circles: Sequence[Circle], taken: Sequence[Circle]) -> bool:
+    return all(math.dist(centre, other) > radius + room for centre, radius in circles for other, room in taken)
+
+
 def _places(rng: Generator, names: Sequence[str]) -> dict[str, Array] | None:
     places: dict[str, Array] = {}
-    taken: list[tuple[Array, float]] = []  # circles
+    taken: list[Circle] = []
     for name in names:
         for _ in range(_TRIES):
             place = rng.uniform(-_BOUNDS, _BOUNDS)
-            circles = [(place[:2], 0.165 if name in CONTAINERS else 0.07)]
-            if name == "drawer":  # the cabinet, and all that its drawer sweeps
-                axis = np.array([math.cos(place[2]), math.sin(place[2])])
-                lengths = np.linspace(0.04 - CABINET_DEPTH, DRAWER_TRAVEL + KNOB_REACH - 0.04, 9)
-                circles = [(place[:2] + length * axis, CABINET_HALF_WIDTH + 0.02) for length in lengths]
-            if all((np.abs(centre) < _FURNITURE_BOUNDS).all() for centre, _ in circles) and all(
-                math.dist(centre, other) > radius + room for centre, radius in circles for other, room in taken
-            ):
+            circles = footprint(name, place)
+            if all((np.abs(centre) < _FURNITURE_BOUNDS).all() for centre, _ in circles) and is_free(circles, taken):
                 places[name] = place
                 taken += circles
                 break

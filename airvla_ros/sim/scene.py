@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from airvla_ros.sim.tasks import Task
-from airvla_ros.sim.things import TABLE_HEIGHT
+from airvla_ros.sim.tasks import Decor, Task
+from airvla_ros.sim.things import TABLE_HEIGHT, spaced
 from airvla_ros.spec.conventions import Conventions, GripperScale
 
 FINGER_TRAVEL = 0.04
@@ -93,9 +93,21 @@ def _airframe() -> str:
     </body>"""
 
 
+def _materials(decor: Decor) -> str:
+    """Blank: the world fills in the pixels. Each repeats about once a metre."""
+    return "".join(
+        f'<texture name="{name}" type="2d" builtin="flat" width="{len(pixels)}" height="{len(pixels)}"/>'
+        f'<material name="{name}" texture="{name}" texuniform="true" texrepeat="2 2" specular="0"/>'
+        for name, pixels in decor.textures.items()
+    )
+
+
 def mjcf(task: Task) -> str:
-    sky, floor, table, sun = (
-        " ".join(map(str, colour)) for colour in (SKY, task.floor, task.table, [0.4 * task.brightness] * 3)
+    decor = task.decor or Decor(np.array([0.2, 0.3, -1]), np.full(3, 0.4 * task.brightness), np.full(3, 0.5), {}, ())
+    sky, sun, sun_direction, ambient = map(spaced, (SKY, decor.sun, decor.sun_direction, decor.ambient))
+    floor, table = (
+        f'material="{name}" rgba="1 1 1 1"' if name in decor.textures else f'rgba="{spaced(colour)} 1"'
+        for name, colour in (("floor", task.floor), ("table", task.table))
     )
     sliding = '<exclude body1="cabinet" body2="drawer"/>' * ("drawer" in task.things)
     rotors = "".join(
@@ -112,10 +124,10 @@ def mjcf(task: Task) -> str:
       <option timestep="0.0025" integrator="implicitfast" cone="elliptic" impratio="10"/>
       <statistic extent="2"/>
       <visual>
-        <headlight ambient="0.5 0.5 0.5" diffuse="0.15 0.15 0.15" specular="0 0 0"/>
+        <headlight ambient="{ambient}" diffuse="0.15 0.15 0.15" specular="0 0 0"/>
         <map znear="0.005"/>
       </visual>
-      <asset><texture type="skybox" builtin="flat" width="8" rgb1="{sky}" rgb2="{sky}"/></asset>
+      <asset><texture type="skybox" builtin="flat" width="8" rgb1="{sky}" rgb2="{sky}"/>{_materials(decor)}</asset>
       <default>
         <geom contype="0" conaffinity="0" rgba="0.2 0.21 0.24 1"/>
         <site group="5"/>
@@ -124,13 +136,13 @@ def mjcf(task: Task) -> str:
         </default>
       </default>
       <worldbody>
-        <light name="sun" directional="true" pos="0 0 3" dir="0.2 0.3 -1" diffuse="{sun}" specular="0 0 0"/>
-        <geom name="floor" class="solid" type="plane" size="12 12 1" rgba="{floor} 1"/>
+        <light name="sun" directional="true" pos="0 0 3" dir="{sun_direction}" diffuse="{sun}" specular="0 0 0"/>
+        <geom name="floor" class="solid" type="plane" size="12 12 1" {floor}/>
         <geom name="table" class="solid" type="box" size="0.7 0.55 {TABLE_HEIGHT / 2}" pos="0 0 {TABLE_HEIGHT / 2}"
-              rgba="{table} 1"/>
+              {table}/>
         <camera name="perspective" pos="0 -1.9 1.7" xyaxes="1 0 0 0 0.4 0.917" fovy="55"/>
         <camera name="audience" pos="1.25 -2.05 1.9" xyaxes="0.854 0.52 0 -0.178 0.292 0.94" fovy="46"/>
-        {_airframe()}{"".join(thing.mjcf() for thing in task.things.values())}
+        {_airframe()}{"".join(thing.mjcf() for thing in (*task.things.values(), *decor.clutter))}
       </worldbody>
       <contact><exclude body1="finger1" body2="finger2"/>{sliding}</contact>
       <equality><joint joint1="panda_finger_joint1" joint2="panda_finger_joint2" solref="0.006 1"/></equality>

@@ -26,7 +26,7 @@ TRAINED = {
         "play": "I want to play|I am bored|the child wants some fun|it is time for a game",
     },
 }
-# No demonstration or caption holds any of these, and nearly every one has a word that none does.
+# No demonstration holds any of these, and nearly every one has a word that none does.
 SCORED = {
     "category": {
         "drink": "the beverage|some juice|a soda|some tea",
@@ -53,13 +53,4 @@ SCORED = {
         "light": "it is so dim|I am in darkness|it is nighttime|there is a blackout",
         "play": "the kids want something|it is playtime|I feel playful|I need some entertainment",
     },
-}
-# The words that carry each use in training.
-KEY_WORDS = {
-    "drink": "drink drinking water refreshment coffee thirst thirsty lemonade milk slurp swig quench cola",
-    "eat": "eat eating food meal edible lunch hunger hungry supper nibble devour peckish dessert delicious bite",
-    "clean": "clean cleaning cleaner wash washing wipe mess dirty soap grime dusty sweep disinfect muddy smudge",
-    "write": "write writing stationery pen draw drawing note sign ink jot letter autograph chalk inscribe",
-    "light": "light lighting lamp burn dark night shine flashlight gloomy glimmer bulb ignite luminous",
-    "play": "play playing toy game child fun bored puppet teddy children baby recreation figurine",
 }

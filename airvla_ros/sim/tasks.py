@@ -4,14 +4,11 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from airvla_ros.sim.things import HUES, ITEMS, OBJECTS, SHAPES, Colour, Thing
+from airvla_ros.sim.things import HUES, ITEMS, OBJECTS, Clutter, Colour, Thing
 from airvla_ros.spec.signals import Array
 
-SKILLS = ("wait", "place", "rotate", "open")
 USES = tuple(dict.fromkeys(item.use for item in ITEMS.values()))
 POSITIONS = ("left", "right", "nearest plate", "nearest box")  # left and right as the room's camera sees them
-# The ways in which an instruction can single out a thing.
-DESCRIPTIONS = (*OBJECTS, *SHAPES, *USES, *POSITIONS, "knob")
 
 
 class Step(NamedTuple):
@@ -26,6 +23,17 @@ WAIT, OPEN_DRAWER = Step("wait"), Step("open", "knob", "cabinet")
 
 
 @dataclass(frozen=True)
+class Decor:
+    """How a varied scene looks. None of it can be touched."""
+
+    sun_direction: Array
+    sun: Array  # red, green, blue
+    ambient: Array
+    textures: dict[str, Array]  # square RGB images, for the table and the floor
+    clutter: tuple[Clutter, ...]
+
+
+@dataclass(frozen=True)
 class Task:
     name: str
     seed: int
@@ -37,6 +45,7 @@ class Task:
     start: Array  # x, y, z, yaw
     start_joints: Array
     brightness: float
+    decor: Decor | None = None
 
     @property
     def target(self) -> str:

@@ -1,5 +1,6 @@
 """What can stand on the table, as MJCF."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from airvla_ros.spec.signals import Array
@@ -57,7 +58,7 @@ CONTAINERS = ("plate", "box", "drawer")
 
 @dataclass(frozen=True)
 class Thing:
-    """No two things of a scene share a name. A plain shape is named after its colour."""
+    """No two things of a scene share a name. A plain shape is named after its colour in the plain scene."""
 
     name: str
     place: Array  # x, y, yaw on the table
@@ -70,7 +71,7 @@ class Thing:
 
     def mjcf(self) -> str:
         x, y, yaw = self.place
-        rgba = f'rgba="{" ".join(map(str, self.colour))} 1"'
+        rgba = f'rgba="{spaced(self.colour)} 1"'
         name, height = self.name, 0.0
         if name in OBJECTS:
             geom, height = SHAPES[self.shape]
@@ -85,6 +86,27 @@ class Thing:
         else:
             name, inside = "furniture", _cabinet(rgba)
         return f'<body name="{name}" pos="{x} {y} {TABLE_HEIGHT + height}" euler="0 0 {yaw}">{inside}</body>'
+
+
+@dataclass(frozen=True)
+class Clutter:
+    """It is only seen, and never asked for."""
+
+    kind: str
+    size: tuple[float, ...]
+    position: tuple[float, ...]
+    yaw: float
+    colour: Colour
+
+    def mjcf(self) -> str:
+        return (
+            f'<geom type="{self.kind}" size="{spaced(self.size)}" pos="{spaced(self.position)}"'
+            f' euler="0 0 {self.yaw}" rgba="{spaced(self.colour)} 1"/>'
+        )
+
+
+def spaced(numbers: Iterable[float]) -> str:
+    return " ".join(map(str, numbers))
 
 
 def _tray(look: str) -> str:

@@ -38,13 +38,13 @@ _OPENING = (
     "slide the drawer open",
     "open up the drawer",
 )
-JOINS = ("{}, then {}", "{} and then {}", "first {}, then {}", "{} and {}", "{}, and after that {}")
+_JOINS = ("{}, then {}", "{} and then {}", "first {}, then {}", "{} and {}", "{}, and after that {}")
 _ANY = ("one", "object", "thing", "item")
 
 _REMEDIES = ("something for that", "what I need", "something to help", "what would help")
 
 
-def phrase(rng: Generator, description: str, shape: str | None) -> str:
+def _phrase(rng: Generator, description: str, shape: str | None) -> str:
     """`shape` is that of the object, if a colour should come with its noun."""
     noun = pick(rng, NOUNS[shape] if shape else _ANY)
     if description in ("left", "right"):
@@ -70,14 +70,14 @@ def word(rng: Generator, steps: Sequence[Step], shapes: dict[str, str]) -> str:
     clauses = [
         pick(rng, _OPENING)
         if step == OPEN_DRAWER
-        else _clause(rng, step, phrase(rng, step.target, shapes.get(step.target)))
+        else _clause(rng, step, _phrase(rng, step.target, shapes.get(step.target)))
         for step in steps
     ]
     if len(steps) == 1:
         return clauses[0]
     if steps[0] == OPEN_DRAWER and steps[1].container == "drawer" and rng.random() < 0.5:
         clauses[1] = clauses[1].replace(" to the drawer", " into it").replace("the drawer", "it")
-    return pick(rng, JOINS).format(*clauses)
+    return pick(rng, _JOINS).format(*clauses)
 
 
 def word_by_meaning(rng: Generator, task: str, step: Step, wording: str) -> str:

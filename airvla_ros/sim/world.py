@@ -9,6 +9,7 @@ import numpy as np
 
 from airvla_ros.sim import scene
 from airvla_ros.sim.autopilot import Autopilot
+from airvla_ros.sim.camera_changes import CameraChange, remount
 from airvla_ros.sim.tasks import Task
 from airvla_ros.spec.signals import Array, Command, Odometry
 from airvla_ros.transforms.frames import yaw_of
@@ -26,6 +27,7 @@ def _yaw_quaternion(yaw: float) -> tuple[float, float, float, float]:
 class Weather:
     wind: float = 0.0  # mean speed in m/s, with gusts of a third of that
     noise: float = 0.0  # 1 is 2 mrad on each joint, 0.2 mm on the finger and 4 grey levels on each pixel
+    camera_change: CameraChange | None = None
 
 
 CALM = Weather()
@@ -40,6 +42,11 @@ class World:
         """Makes a new `model` and `data`."""
         self.task, self.weather = task, weather
         self.model = model = mujoco.MjModel.from_xml_string(scene.mjcf(task))
+        for name, pixels in task.decor.textures.items() if task.decor else ():
+            start = model.tex_adr[model.texture(name).id]
+            model.tex_data[start : start + pixels.size] = pixels.ravel()
+        if weather.camera_change == "remount":
+            remount(model, np.random.default_rng([task.seed, 5]))
         self.data = data = mujoco.MjData(model)
         self._base = data.body("base")
         self._state_slots = [model.joint(name).qposadr[0] for name in scene.CONVENTIONS.state_fields]
@@ -108,6 +115,11 @@ class World:
     @property
     def state(self) -> Array:
         return np.asarray(self.data.qpos[self._state_slots])
+
+    @property
+    def targets(self) -> Array:
+        """Where the joints and the finger were last told to be."""
+        return np.hstack([self._joint_targets, self._finger_target])
 
     @property
     def sensed_state(self) -> Array:
