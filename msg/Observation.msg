@@ -1,5 +1,5 @@
 # What the policy sees at one moment. The stamp is that of the newest view.
-std_msgs/Header header
+std_msgs/Header header  # its frame_id names the node graph that it belongs to, if any
 string instruction
 
 # rgb8 at the model's size, in the model's order. Each frame_id is the camera's name.

@@ -16,11 +16,12 @@ HELD_WIDTH = 0.02  # of the payload between the fingers
 TICK = 0.02
 
 
-def chunk(stamp, uav=(0.3, 0, 0, 0), joints=POSE, gripper=0.0, steps=10, instruction="go"):
+def chunk(stamp, uav=(0.3, 0, 0, 0), joints=POSE, gripper=0.0, steps=10, instruction="go", progress=None):
     def rows(value, *shape):
         return np.broadcast_to(np.array(value, float), (steps, *shape)).copy()
 
-    return ActionChunk(rows(uav, 4), rows(joints, 7), rows(gripper), rows(1, 1), JOINTS, 0.1, instruction, stamp)
+    parts = rows(uav, 4), rows(joints, 7), rows(gripper), rows(1, 1)
+    return ActionChunk(*parts, JOINTS, 0.1, instruction, stamp, progress)
 
 
 def check_limits(before, after, dt, config=CONFIG):

@@ -159,6 +159,13 @@ class TestOneRunningGraph:
         assert aircraft.probe.result(second.get_result_async()).status == GoalStatus.STATUS_CANCELED
         aircraft.until_state("holding", "no instruction")
 
+    def test_a_goal_that_the_model_refuses_ends_with_its_reason(self, aircraft):
+        goal, _ = start_goal(aircraft, instruction="put the hammer on the plate")
+        ended = aircraft.probe.result(goal.get_result_async())
+        assert (ended.status, ended.result.outcome) == (GoalStatus.STATUS_ABORTED, "refused")
+        assert "hammer" in ended.result.message
+        aircraft.fly()
+
     def test_an_empty_goal_is_rejected(self, aircraft):
         assert not start_goal(aircraft, instruction=" ")[0].accepted
 

@@ -7,6 +7,7 @@ from airvla_ros.cli import common
 from airvla_ros.cli.common import Count, Flag, Json, Seed, Workers
 
 _SHOWN = ("suite", "episodes", "pos", "arm", "safe", "task", "total", "success_rate", "refused", "mean_seconds", "jerk")
+_FINISHING = ("done_agrees", "done_falsely", "no_headway")
 
 
 def _for_people(result: dict[str, Any]) -> dict[str, Any]:
@@ -19,7 +20,7 @@ def _for_people(result: dict[str, Any]) -> dict[str, Any]:
         ]
 
     shown = result | {name: lines(result[name]) for name in ("suites", "tasks")}
-    keys = *_SHOWN, "suites", "tasks", "times_real_time", "note", "results", "report"
+    keys = *_SHOWN, *_FINISHING, "suites", "tasks", "times_real_time", "note", "results", "report"
     return {key: shown[key] for key in keys if shown.get(key) is not None}
 
 

@@ -29,6 +29,8 @@ def checked(chunk: ActionChunk, joint_names: tuple[str, ...]) -> ActionChunk:
     for name in ("uav", "joints", "gripper"):
         if not (usable := np.abs(getattr(chunk, name)) < _LARGEST_VALUE).all():
             raise InputError(f"the chunk is not finite in {name} at step {np.argwhere(~usable)[0, 0]}")
+    if chunk.progress is not None and not 0 <= chunk.progress <= 1:
+        raise InputError(f"the chunk's progress is {chunk.progress:g}, not from 0 to 1")
     order = [chunk.joint_names.index(name) for name in joint_names]
     return replace(chunk, joints=chunk.joints[:, order], joint_names=joint_names)
 

@@ -5,6 +5,7 @@ from enum import Enum
 
 import numpy as np
 
+from airvla_ros.control.headway import Headway
 from airvla_ros.control.limits import Limiter, outside
 from airvla_ros.control.matching import Proprioception
 from airvla_ros.control.playback import Playback, checked
@@ -42,6 +43,7 @@ class Supervisor:
         self.fault = ""  # what interrupted the flight, until it goes on or is enabled again
         self.flood = ""  # names an input that is over its rate limit, for as long as it is
         self.body = Proprioception(config, config.state_fields, odometry_name)
+        self.headway = Headway(config)
         self._config = config
         self._playback, self._limiter, self._station = Playback(), Limiter(config), Station()
         self._clock = Watch("the ROS clock", config.timing.heartbeat_deadline)
@@ -71,6 +73,7 @@ class Supervisor:
     def enable(self, now: Instant) -> None:
         if self.state not in (State.FLYING, State.STANDBY):
             self._void(now)
+            self.headway.restart()
             self.fault = ""
             self._enter(State.STANDBY if self.state is State.DISABLED else State.HOLDING, "enabled")
 
@@ -84,6 +87,7 @@ class Supervisor:
         if instruction != self._instruction:
             self._instruction = instruction
             self._void(now)
+            self.headway.restart()
             if self.state is State.FLYING:
                 self._enter(State.HOLDING, "the instruction changed")
             elif self.state is State.HOLDING and not instruction:  # no flight is left to be resumed
@@ -136,6 +140,7 @@ class Supervisor:
         else:
             self._chunk_problem = ""
             self._playback.start(chunk, now.ros)
+            self.headway.add(chunk)
 
     def refuse_chunk(self, reason: str, now: Instant) -> None:
         self._void(now)
@@ -181,7 +186,7 @@ class Supervisor:
             self._void(now)
         if (row := self._playback.row(now.ros)) is not None:
             self.fault = ""
-            self._enter(State.FLYING, "")
+            self._enter(State.FLYING, self.headway.remark)
             return row
         reason = problem or self._chunk_problem
         if self.state is State.FLYING:
@@ -198,6 +203,7 @@ class Supervisor:
     def _follow(self, row: Array, now: Instant, dt: float) -> Command:
         limiter, measured = self._limiter, self._measured()
         self._station.release()
+        self.headway.fly(row, dt)
         limiter.fly(row[:UAV_SIZE], self._odometry(now), dt)
         limiter.reach(row[UAV_SIZE:-1], measured[:-1], dt)
         limiter.grip(row[-1], measured[-1], dt)
@@ -226,6 +232,7 @@ class Supervisor:
     def _void(self, now: Instant) -> None:
         """Drop the chunk, and those still on their way from earlier observations."""
         self._playback.chunk, self._void_until, self._chunk_problem = None, now.ros, ""
+        self.headway.interrupt()
 
     def _elapsed(self, now: Instant) -> float:
         """Time for the limits: the lesser of what the two clocks give, or the steady one's if the ROS clock stalls."""

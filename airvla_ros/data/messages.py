@@ -3,6 +3,7 @@
 import math
 import struct
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,24 @@ from airvla_ros.transforms.frames import rotation_of, yaw_of
 from airvla_ros.transforms.images import CompressedImage, RawImage
 from airvla_ros.transforms.resize import MAX_SIDE
 
+_NO_PROGRESS = -1.0
+_MALFORMED = SerdeError, AssertionError, IndexError, ValueError, struct.error
+_END_IN_PROGRESS = "airvla_ros/msg/ActionChunk", "airvla_ros/msg/Status"
+
 
 def parse(payload: Payload, type_name: str) -> Any:
     try:
         return all_types().deserialize_cdr(memoryview(payload), type_name)
-    except (SerdeError, AssertionError, IndexError, ValueError) as error:
+    except _MALFORMED as error:
+        if type_name in _END_IN_PROGRESS:  # older bags lack that field
+            with suppress(*_MALFORMED):
+                ending = bytes(-(len(payload) - 4) % 8) + struct.pack("<d" if payload[1] else ">d", _NO_PROGRESS)
+                return all_types().deserialize_cdr(bytes(payload) + ending, type_name)
         raise InputError(f"not a well-formed {type_name.rpartition('/')[2]} message") from error
+
+
+def progress_field(progress: float | None) -> float:
+    return _NO_PROGRESS if progress is None else float(progress)
 
 
 def seconds(stamp: Any) -> float:
@@ -119,4 +132,5 @@ def chunk_from(message: Any) -> ActionChunk:
         message.step,
         message.instruction,
         seconds(message.header.stamp),
+        None if message.progress == _NO_PROGRESS else message.progress,
     )

@@ -14,6 +14,10 @@ from airvla_ros.transforms.actions import actions_to_si, chunk_of
 from airvla_ros.transforms.resize import fit_square
 
 
+class RefusedError(InputError):
+    """The model or its server answered, with a cause in place of actions."""
+
+
 class Query(NamedTuple):
     """The arguments of `infer`, checked."""
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from airvla_ros.engines.base_policy import Answer, BasePolicy, Query
-from airvla_ros.engines.remote_link import Link, RefusedError
+from airvla_ros.engines.base_policy import Answer, BasePolicy, Query, RefusedError
+from airvla_ros.engines.remote_link import Link
 from airvla_ros.engines.remote_wire import numbers
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.files import validate
@@ -72,9 +72,12 @@ class RemotePolicy(BasePolicy):
             actions = numbers(reply.get("actions"), "actions", (None, self.spec.action_size))
             weights = reply.get("expert_weights")
             weights = numbers(weights, "expert_weights", (len(actions), None)) if getattr(weights, "size", 0) else None
+            # Another project's server may mean something else by that key.
+            progress = reply.get("progress") if "airvla" in self._link.greeting else None
+            progress = None if progress is None else float(numbers(progress, "progress", ()))
         except InputError as error:
             raise InputError(f"the reply of {self._address}: {error}") from error
-        return Answer(actions, weights)
+        return Answer(actions, weights, progress)
 
     def _request(self, views: list[Array], state: Array, instruction: str) -> dict[str, Any]:
         spec = self.spec

@@ -9,6 +9,7 @@ from typing import Any
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 from websockets.sync.client import connect
 
+from airvla_ros.engines.base_policy import RefusedError
 from airvla_ros.engines.remote_wire import MAX_MESSAGE_BYTES, pack, unpack
 from airvla_ros.spec.errors import InputError, one_line
 
@@ -20,10 +21,6 @@ def authorization(api_key: str) -> str:
     if not (api_key.isascii() and api_key.isprintable()) or api_key != api_key.strip():
         raise InputError("the API key must be printable ASCII, with no space at either end")
     return f"Api-Key {api_key}"
-
-
-class RefusedError(InputError):
-    """The server answered, with a cause in place of actions."""
 
 
 class Link:

@@ -29,6 +29,8 @@ _CAMERA_PERIOD = 0.1
 _START_TIME = 1.0  # a stamp of zero means none
 _FUMBLE_SECONDS = 7.0  # by when the hand has reached its object
 _FUMBLE_PERIOD = 2.0
+_SECONDS_TO_SETTLE = 1.5  # after the model says that it is done, for the object to come to rest
+_SECONDS_TO_NOTICE = 4.0  # after the referee's success, for the model to say that it is done
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,9 @@ class Flight:
     refusal: str = ""  # why the instruction was not flown
     jerk: float | None = None  # the mean of the UAV command's, in m/s³
     moments: list[Moment] = field(default_factory=list)
+    judged: bool = False  # whether the model told its progress
+    done_at: float | None = None  # when it judged the task done
+    stalled: bool = False  # ended for making no headway
 
 
 _config = functools.cache(RobotConfig.load)
@@ -95,7 +100,7 @@ def load_pilot(conditions: Conditions) -> Pilot:
 def rollout(
     conditions: Conditions, with_grasp: bool, trial: Trial, take_over: Callable[[World, Referee], bool] | None = None
 ) -> Flight:
-    """`take_over` is asked at every tick, and ends the flight by saying yes."""
+    """`take_over` is asked at every tick, and ends the flight by saying yes. The model's progress then does not."""
     trial = trial._replace(varied=conditions.varied)
     task, pilot, config = trial.task(), load_pilot(conditions), _config(conditions.config)
     refusal = pilot.refusal(task.instruction)
@@ -109,6 +114,7 @@ def rollout(
     supervisor.enable(Instant(0, 0))
     period = 1 / config.timing.command_rate
     next_look = np.inf if refusal else 0.0
+    state = world.state  # as sensed at the last step
     velocities: list[Array] = []
     moments: list[Moment] = []
     poses: dict[float, Array] = {}
@@ -134,7 +140,11 @@ def rollout(
 
     chunks = DelayedChunks(conditions.delay, plan, deliver)
     time_limit = _FUMBLE_SECONDS if trial.fumbled else task.time_limit
-    while (time := world.time) < time_limit and not referee.success:
+    headway = supervisor.headway
+
+    def step() -> None:
+        nonlocal state
+        time = world.time
         now, state = Instant(_START_TIME + time, time), world.sensed_state
         supervisor.body.add_joints(now.ros, CONVENTIONS.state_fields, state.tolist(), now)
         supervisor.add_odometry(now.ros, world.odometry, now)
@@ -148,8 +158,26 @@ def rollout(
         world.advance(period)
         referee.watch()
         velocities.append(np.zeros(3) if command.uav is None else command.uav[:3])
-        if take_over and take_over(world, referee):
-            break
+
+    def fly_until(end: float, over: Callable[[], bool]) -> None:
+        while world.time < end and not over():
+            step()
+
+    if take_over:
+        step()
+        fly_until(time_limit, lambda: take_over(world, referee) or referee.success)
+    else:
+        fly_until(time_limit, lambda: referee.success or headway.done or headway.stalled)
+    judged = headway.progress is not None and not take_over
+    done_at, stalled = world.time if judged and headway.done else None, judged and headway.stalled
+    if done_at is not None:  # a goal ends here, and the aircraft holds
+        supervisor.set_instruction("", Instant(_START_TIME + world.time, world.time))
+        next_look = np.inf
+        fly_until(min(world.time + _SECONDS_TO_SETTLE, time_limit), lambda: referee.success)
     jerk = np.linalg.norm(np.diff(velocities, 2, axis=0), axis=1).mean() / period**2
     outcome = Outcome(referee.score(), np.array(list(poses)), np.array(list(poses.values())))
-    return Flight(trial, task.instruction, outcome, world.time, refusal, float(jerk), moments)
+    flight = Flight(trial, task.instruction, outcome, world.time, refusal, float(jerk), moments.copy())
+    if judged and done_at is None and referee.success:  # unscored
+        fly_until(world.time + _SECONDS_TO_NOTICE, lambda: headway.done)
+        done_at = world.time if headway.done else None
+    return replace(flight, judged=judged, done_at=done_at, stalled=stalled)

@@ -1,15 +1,18 @@
 """The action node: the newest observation in, a chunk out."""
 
+import math
 import threading
 import time
 from collections import deque
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import airvla_ros.msg as msg
 from airvla_ros.data.messages import observation_from
+from airvla_ros.engines.base_policy import RefusedError
+from airvla_ros.engines.planner import plan
 from airvla_ros.engines.remote_or_local import load_policy
 from airvla_ros.nodes import inputs
 from airvla_ros.nodes.diagnostics import publish_diagnostics
@@ -21,6 +24,18 @@ from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.signals import ActionChunk
 
 _PROBLEM_LIFETIME = 1.0  # after which a refused observation is no longer the reason for anything
+
+
+class _Failure(NamedTuple):
+    """Why the last observation got no chunk."""
+
+    problem: str = ""
+    refused: str = ""  # its instruction, if the model refused it
+    at: float = -math.inf
+
+    @property
+    def over(self) -> bool:
+        return time.monotonic() - self.at >= _PROBLEM_LIFETIME
 
 
 class ActionNode(Shell):
@@ -38,7 +53,7 @@ class ActionNode(Shell):
         self._previous: ActionChunk | None = None
         self._durations: deque[float] = deque([0], maxlen=9)
         self._latency = 0.0
-        self._refusal = "", 0.0
+        self._failure = _Failure()
         self._chunks = self.create_publisher(msg.ActionChunk, topics.ACTION_CHUNK, NEWEST)
         self._heartbeats = self.create_publisher(msg.Heartbeat, topics.HEARTBEAT, RELIABLE)
         self._display = Display(self, config.flight.odometry_frame)
@@ -60,42 +75,36 @@ class ActionNode(Shell):
         message, self._newest = self._newest, None
         if not self.active:
             return
-        now = self.now()
+        arrival = self.now().ros + median(self._durations)
         try:
             seen = observation_from(message, self._policy.spec.state_fields)
-            self._policy.check_instruction(seen.instruction)
             started = time.monotonic()
-            chunk = self._policy.infer(
-                seen.images,
-                seen.state,
-                seen.instruction,
-                None,
-                seen.odometry,
-                self._previous,
-                seen.stamp,
-                delay=now.ros - seen.stamp + median(self._durations),
-            )
+            chunk = plan(self._policy, seen, self._previous, arrival)
         except InputError as error:
-            self._refusal = str(error), time.monotonic()
+            # A server that has refused is not asked again at once, and its refusal stands meanwhile.
+            if isinstance(error, RefusedError) or self._failure.refused != message.instruction or self._failure.over:
+                refused = message.instruction if isinstance(error, RefusedError) else ""
+                self._failure = _Failure(str(error), refused, time.monotonic())
             self.warn("no chunk", str(error))
             return
         self._durations.append(time.monotonic() - started)
         self._chunks.publish(chunk_message(chunk, self._durations[-1]))
-        self._latency, self._refusal = self.now().ros - seen.stamp, ("", 0)
+        self._latency, self._failure = self.now().ros - seen.stamp, _Failure()
         # The splitter refuses a chunk that is not finite. Guiding by it would spoil the next one too.
         finite = all(np.isfinite(part).all() for part in (chunk.uav, chunk.joints, chunk.gripper))
         self._previous = chunk if finite else None
         if finite:
             self._display.show(chunk, seen.odometry)
 
-    def _problem(self) -> str:
-        problem, since = self._refusal
-        if not self.active:
-            return "the action node is inactive"
-        return self.intake.problem or (problem if time.monotonic() - since < _PROBLEM_LIFETIME else "")
+    def _heartbeat(self) -> Any:
+        beat, failure = msg.Heartbeat(node="action"), self._failure
+        beat.problem = self.intake.problem if self.active else "the action node is inactive"
+        if not beat.problem and not failure.over:
+            beat.problem, beat.refused = failure.problem, failure.refused
+        return beat
 
     def _summary(self) -> tuple[str, dict[str, object]]:
-        return self._problem(), {
+        return self._heartbeat().problem, {
             "engine": self._policy.engine.description,
             "inference_ms": round(1000 * median(self._durations), 2),
             "observation_to_chunk_ms": round(1000 * self._latency, 2),
@@ -103,7 +112,7 @@ class ActionNode(Shell):
 
     def _beat(self) -> None:
         while not self._stopped.wait(HEARTBEAT_PERIOD):
-            self._heartbeats.publish(msg.Heartbeat(node="action", problem=self._problem()))
+            self._heartbeats.publish(self._heartbeat())
 
     def wind_down(self) -> bool:
         self._stopped.set()

@@ -11,6 +11,7 @@ from std_msgs.msg import String
 from airvla_ros.action import Execute
 from airvla_ros.control.supervisor import State, Supervisor
 from airvla_ros.control.watch import Instant
+from airvla_ros.data.messages import progress_field
 from airvla_ros.nodes import inputs
 from airvla_ros.nodes.shell import RELIABLE, Shell
 from airvla_ros.spec import topics
@@ -78,9 +79,10 @@ class ExecuteServer:
     def _start(self, handle: Any) -> None:
         handle.execute()
         now = self._node.now()
-        self._finish("abort", "replaced by a new goal")
+        self._finish("abort", "replaced", "replaced by a new goal")
         goal = self._goal = _Goal(handle, clean_instruction(handle.request.instruction), now)
         self._announce(goal.instruction, now)
+        self._supervisor.headway.restart()  # even for the instruction that was in force
         if self._node.active:
             self._supervisor.enable(now)
 
@@ -97,38 +99,54 @@ class ExecuteServer:
         if self._echoes and self._echoes[0] == instruction:  # our own, already in force
             self._echoes.popleft()
             return
-        self._supervisor.set_instruction(instruction, self._node.now(), refusal)
         if self._goal and instruction != self._goal.instruction:
-            self._finish("abort", "replaced by a new instruction" + (refusal and f": {refusal}"))
+            self._finish("abort", "replaced", "replaced by a new instruction" + (refusal and f": {refusal}"))
+        self._supervisor.set_instruction(instruction, self._node.now(), refusal)
+
+    def refuse(self, instruction: str, cause: str, now: Instant) -> None:
+        """The model will not fly this instruction."""
+        if self._goal and instruction == self._goal.instruction:
+            self._finish("abort", "refused", cause)
+            self._announce("", now)
 
     def update(self, now: Instant) -> None:
         if (goal := self._goal) is None:
             return
         state, reason, limit = self._supervisor.state, self._supervisor.reason, goal.handle.request.time_limit
+        headway = self._supervisor.headway
         goal.elapsed += max(now.ros - goal.last_update.ros, 0)
         goal.last_update = now
         if goal.handle.is_cancel_requested:
-            self._finish("canceled", "cancelled")
+            self._finish("canceled", "cancelled", "cancelled")
         elif state in (State.DISABLED, State.STOPPING, State.HALTED):
-            self._finish("abort", reason)
+            self._finish("abort", "interrupted", reason)
+        elif headway.done:
+            self._finish("succeed", "done", headway.remark)
+        elif headway.stalled:
+            self._finish("abort", "no_headway", headway.remark)
         elif limit and goal.elapsed >= limit:
-            flying = state is State.FLYING
-            self._finish(
-                "succeed" if flying else "abort",
-                "reached the time limit" + ("" if flying else f" while not flying: {reason}"),
-            )
+            if state is not State.FLYING:
+                self._finish("abort", "time_limit", f"reached the time limit while not flying: {reason}")
+            elif headway.progress is not None:
+                self._finish("abort", "time_limit", "reached the time limit before the task was done")
+            else:  # the model cannot tell when it is done
+                self._finish("succeed", "time_limit", "reached the time limit")
         elif now.steady - goal.feedback_at >= _FEEDBACK_PERIOD:
-            goal.feedback_at = now.steady
-            goal.handle.publish_feedback(Execute.Feedback(state=state.value, reason=reason, elapsed=goal.elapsed))
+            goal.feedback_at, progress = now.steady, progress_field(headway.progress)
+            goal.handle.publish_feedback(
+                Execute.Feedback(state=state.value, reason=reason, elapsed=goal.elapsed, progress=progress)
+            )
         if self._goal is None:
             self._announce("", now)
         elif state is not State.FLYING and now.steady - self._announced_at >= _REPEAT_PERIOD:
             self._announce(goal.instruction, now)  # the camera node may have started since
 
-    def _finish(self, ending: str, message: str) -> None:
+    def _finish(self, ending: str, outcome: str, message: str) -> None:
+        progress = progress_field(self._supervisor.headway.progress)
+
         def conclude(handle: Any) -> Any:
             getattr(handle, ending)()
-            return Execute.Result(message=message)
+            return Execute.Result(message=message, outcome=outcome, progress=progress)
 
         if self._goal:
             self._server.notify_execute(self._goal.handle, conclude)

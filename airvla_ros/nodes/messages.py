@@ -11,6 +11,7 @@ from sensor_msgs.msg import Image
 from std_msgs.msg import Header
 
 import airvla_ros.msg as msg
+from airvla_ros.data.messages import progress_field
 from airvla_ros.spec.signals import ActionChunk, Array, Observation
 
 
@@ -53,6 +54,7 @@ def chunk_message(chunk: ActionChunk, inference_seconds: float = 0.0) -> Any:
         step=chunk.step,
         inference_seconds=inference_seconds,
         joint_names=chunk.joint_names,
+        progress=progress_field(chunk.progress),
         **arrays,
     )
 

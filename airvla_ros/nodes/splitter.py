@@ -9,7 +9,7 @@ from std_srvs.srv import SetBool
 import airvla_ros.msg as msg
 from airvla_ros.control.supervisor import State, Supervisor
 from airvla_ros.control.watch import Instant
-from airvla_ros.data.messages import chunk_from
+from airvla_ros.data.messages import chunk_from, progress_field
 from airvla_ros.nodes import inputs
 from airvla_ros.nodes.adapters import Controllers, flight_adapter
 from airvla_ros.nodes.diagnostics import publish_diagnostics
@@ -90,6 +90,8 @@ class SplitterNode(Shell):
     def _on_heartbeat(self, message: Any) -> None:
         now = self.now()
         self._supervisor.add_heartbeat(message.node, message.problem, now)
+        if message.refused:
+            self._goals.refuse(message.refused, message.problem, now)
         if message.problem and self._supervisor.state is State.FLYING:
             self._tick(now)
 
@@ -117,6 +119,7 @@ class SplitterNode(Shell):
             state=supervisor.state.value,
             reason=supervisor.reason,
             fault=supervisor.fault,
+            progress=progress_field(supervisor.headway.progress),
             chunk_stamp=stamp_of(
                 supervisor.chunk.stamp if supervisor.state is State.FLYING and supervisor.chunk else 0
             ),
@@ -137,6 +140,8 @@ class SplitterNode(Shell):
 
     def _summary(self) -> tuple[str, dict[str, object]]:
         figures = {"state": self._describe(), "ticks": self._ticks, "late_ticks": self._late_ticks}
+        if (progress := self._supervisor.headway.progress) is not None:
+            figures["progress"] = round(progress, 2)
         return self._supervisor.fault and self._describe(), {**figures, "dry_run": self._controllers is None}
 
 

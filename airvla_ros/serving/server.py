@@ -102,7 +102,8 @@ class PolicyServer:
         actions = dialect.write(chunk, arguments["state"]).astype(np.float32)
         if not np.isfinite(actions).all():
             raise InputError("the model's actions are not finite")
-        return pack({"actions": actions, "expert_weights": chunk.expert_weights, "server_timing": timing})
+        reply = {"actions": actions, "expert_weights": chunk.expert_weights, "server_timing": timing}
+        return pack(reply if chunk.progress is None else reply | {"progress": chunk.progress})
 
 
 async def serve_until_stopped(policy: Policy, access: Access, host: str, port: int) -> None:

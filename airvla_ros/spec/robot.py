@@ -122,6 +122,7 @@ class Timing(Document):
     max_age: Deadline = 0.5  # of a sensor message when it arrives
     heartbeat_deadline: Annotated[float, Field(ge=0.1, le=10)] = 0.2
     halt_after: PositiveFloat = 5  # a longer fault needs a new enable
+    no_headway_after: PositiveFloat = 20  # of flying, without a new best in the model's progress
 
 
 class Remote(Document):

@@ -146,11 +146,12 @@ class Rig:
         self.until_state("holding")
         self.step()
 
-    def command(self, uav=(0, 0, 0, 0), joints=None, gripper=0.04):
+    def command(self, uav=(0, 0, 0, 0), joints=None, gripper=0.04, progress=None):
         """One chunk of 20 s that asks for the same throughout."""
         joints = self.world.state[:-1] if joints is None else joints
         rows = [np.tile(np.float64(part), (20, 1)) for part in (uav, joints, gripper, 1)]
-        self._chunks.publish(chunk_message(ActionChunk(*rows, tuple(JOINTS), 1.0, self.instruction, self.world.time)))
+        chunk = ActionChunk(*rows, tuple(JOINTS), 1.0, self.instruction, self.world.time, progress)
+        self._chunks.publish(chunk_message(chunk))
         self.deliver()
 
 

@@ -55,6 +55,7 @@ def _overview(subject: Mapping[str, Any], result: Mapping[str, Any]) -> Element:
         ("length", f"{result['seconds']:.1f} s, {result['chunks']} chunks, {result['held_seconds']:.1f} s held"),
         ("actions_sha256", result["actions_sha256"]),
     ]
+    rows += [("a goal would end", ending) for ending in result["endings"]]
     if "differences" in result:
         rows.append(("differences", ", ".join(f"{name} {value:.3g}" for name, value in result["differences"].items())))
     return facts(rows + [("warning", warning) for warning in result["warnings"]])
@@ -93,6 +94,8 @@ def render(
         for number, weights in enumerate(trace.expert_weights.rows.T)
     ]
     model = [plot("expert weights", experts)] if experts else []
+    if trace.progress:
+        model.append(plot("progress", [Line("", _OURS, trace.progress.times, trace.progress.rows[:, 0])]))
     model += [
         plot("inference (ms)", [Line("", _OURS, times, inference)]),
         plot("age of the observation (ms)", [Line("", _OURS, times, age)]),

@@ -7,6 +7,7 @@ from dataclasses import replace
 from airvla_ros.control.matching import Matcher, Proprioception
 from airvla_ros.control.supervisor import State, Supervisor
 from airvla_ros.control.watch import Instant
+from airvla_ros.engines.planner import plan
 from airvla_ros.engines.remote_or_local import AnyPolicy
 from airvla_ros.evaluation.delay import ROUNDING, DelayedChunks, chunk_seed
 from airvla_ros.evaluation.replay.trace import Trace
@@ -80,17 +81,8 @@ class Pipeline:
         seen = replace(seen, images={name: fit_square(view, size, resize_filter) for name, view in seen.images.items()})
         started = time.perf_counter()
         try:
-            self._policy.check_instruction(seen.instruction)
-            chunk = self._policy.infer(
-                seen.images,
-                seen.state,
-                seen.instruction,
-                chunk_seed(self._seed, self._trace.chunks),
-                seen.odometry,
-                self._supervisor.chunk,
-                seen.stamp,
-                delay=now.ros - seen.stamp + self._delay,
-            )
+            seed = chunk_seed(self._seed, self._trace.chunks)
+            chunk = plan(self._policy, seen, self._supervisor.chunk, now.ros + self._delay, seed)
         except InputError as error:
             self._refusal = str(error)
             return None

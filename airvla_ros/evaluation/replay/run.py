@@ -100,6 +100,7 @@ def _summary(trace: Trace, wall_seconds: float) -> dict[str, Any]:
         "seconds": seconds,
         "held_seconds": float(sum(hold.end - hold.start for hold in trace.holds)),
         "holds": [f"{hold.start:.2f} to {hold.end:.2f} s: {hold.reason}" for hold in trace.holds[:_HOLDS_LISTED]],
+        "endings": [f"{at:.2f} s: {why}" for at, why in trace.endings[:_HOLDS_LISTED]],
         "inference_ms": 1000 * inference / trace.chunks,
         "times_real_time": seconds / wall_seconds,
         "times_real_time_without_inference": seconds / (wall_seconds - inference),

@@ -9,6 +9,7 @@ import numpy as np
 from airvla_ros.control.supervisor import State, Supervisor
 from airvla_ros.control.watch import Instant
 from airvla_ros.data.bags import Write, all_types
+from airvla_ros.data.messages import progress_field
 from airvla_ros.data.recorded import JOINT_STATE
 from airvla_ros.evaluation.replay.commands import Commands, Track
 from airvla_ros.spec.signals import ActionChunk, Command, Observation
@@ -39,6 +40,9 @@ class Trace:
         self._stride = 1
         self.commands = Commands(replayed=True)
         self.expert_weights, self.latency = Track(), Track()  # seconds of inference, and the observation's age
+        self.progress = Track()
+        self.endings: list[tuple[float, str]] = []  # when a goal would have ended, and why
+        self._ending = False
         self.holds: list[Hold] = []
         self.moments: list[tuple[float, Observation]] = []
 
@@ -57,6 +61,8 @@ class Trace:
                 self.moments, self._stride = self.moments[::2], 2 * self._stride
         self.latency.add(now.steady, (seconds, now.ros - seen.stamp))
         self.expert_weights.add(now.steady, chunk.expert_weights.mean(axis=0))
+        if chunk.progress is not None:
+            self.progress.add(now.steady, chunk.progress)
         arrays = {
             name: np.asarray(getattr(chunk, name), "<f8").ravel()
             for name in ("uav", "joints", "gripper", "expert_weights")
@@ -72,12 +78,17 @@ class Trace:
             step=chunk.step,
             joint_names=list(chunk.joint_names),
             inference_seconds=seconds,
+            progress=progress_field(chunk.progress),
             **arrays,
         )
 
     def add_tick(self, now: Instant, command: Command, supervisor: Supervisor) -> None:
         self.commands.add(now.steady, command)
         self._note_hold(now.steady, supervisor)
+        headway = supervisor.headway
+        was_ending, self._ending = self._ending, headway.done or headway.stalled
+        if self._ending and not was_ending:
+            self.endings.append((now.steady, headway.remark))
         header = self._header(now.ros)
         rows = {name: _NOTHING if row is None else np.atleast_1d(row) for name, row in vars(command).items()}
         self._publish(
@@ -89,6 +100,7 @@ class Trace:
             reason=supervisor.reason,
             fault=supervisor.fault,
             chunk_stamp=self._header(supervisor.chunk.stamp if supervisor.chunk else 0).stamp,
+            progress=progress_field(headway.progress),
             **rows,
         )
         if command.uav is not None:

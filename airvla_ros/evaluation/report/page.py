@@ -67,6 +67,12 @@ def _overview(result: Mapping[str, Any]) -> Element:
         ("config", given["config"]),
         ("weather", f"wind {given['wind']:g} m/s, noise level {given['noise']:g}"),
     ]
+    if result["done_agrees"] is not None:
+        finishing = (
+            '"done" agrees with the referee in {done_agrees:.0f}% of flights, and comes falsely in {done_falsely:.0f}%;'
+            " {no_headway:.0f}% end with no headway"
+        )
+        rows.append(("finishing", finishing.format_map(result)))
     return facts(rows + [("routing", f"expert {given['expert']} only")] * (given["expert"] is not None))
 
 

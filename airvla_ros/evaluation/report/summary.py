@@ -47,6 +47,18 @@ def _weights_by_phase(flights: Sequence[Flight]) -> dict[str, list[float]]:
     return {phase: np.mean(episodes, 0).tolist() for phase, episodes in means.items() if episodes}
 
 
+def _finishing(flights: Sequence[Flight]) -> dict[str, float | None]:
+    """How the model's "done" compares with the referee, in percent of the flights in which it told its progress."""
+    judged = [
+        (flight.done_at is not None, flight.outcome.score.success, flight.stalled)
+        for flight in flights
+        if flight.judged
+    ]
+    done, success, stalled = np.array(judged, bool).reshape(-1, 3).T
+    cases = {"done_agrees": done == success, "done_falsely": done & ~success, "no_headway": stalled}
+    return {name: 100 * float(found.mean()) if judged else None for name, found in cases.items()}
+
+
 def _scores(flights: Sequence[Flight]) -> dict[str, Any]:
     values = {name: [getattr(flight.outcome.score, name) for flight in flights] for name in SCORES}
     successes = sum(bool(flight.outcome.score.success) for flight in flights)
@@ -58,6 +70,7 @@ def _scores(flights: Sequence[Flight]) -> dict[str, Any]:
         "intervals": intervals | {"success_rate": rate_interval(successes, len(flights))},
         "refused": sum(bool(flight.refusal) for flight in flights),
         "mean_seconds": float(np.mean([flight.seconds for flight in flights])),
+        **_finishing(flights),
     }
 
 
@@ -90,4 +103,6 @@ def episode_row(flight: Flight) -> dict[str, Any]:
         "success": bool(score.success),
         "seconds": flight.seconds,
         "refusal": flight.refusal,
+        "done_at": flight.done_at,
+        "no_headway": flight.stalled,
     }
