@@ -9,7 +9,7 @@ import pytest
 from peers.aircraft import xyz
 from peers.rig import edited, splitter_rig
 from peers.setups import AUTOPILOTS, SETUPS
-from peers.twist import WorldTwistStamped
+from peers.twist import MocapTwist, WorldTwistStamped
 
 from airvla_ros.control.limits import stopping_distance
 from airvla_ros.nodes.adapters import flight_adapter
@@ -36,6 +36,16 @@ def check_flies_as_told(rig):
 def test_the_aircraft_flies_as_told(setup):
     with splitter_rig(*SETUPS[setup], yaw=math.atan2(0.8, -0.6)) as rig:
         check_flies_as_told(rig)
+
+
+def test_a_mocap_pose_with_z_down(tmp_path):
+    config = edited("twist", tmp_path, flight={"odometry": "mocap", "odometry_type": "pose", "odometry_axes": "ned"})
+    with splitter_rig(config, (MocapTwist, *SETUPS["twist"][1][1:]), yaw=math.atan2(0.8, -0.6)) as rig:
+        seen = []
+        flight_adapter(rig.splitter, RobotConfig.load(config).flight).subscribe_odometry(lambda *got: seen.append(got))
+        check_flies_as_told(rig)
+        assert seen[-1][1].position == pytest.approx(rig.world.position, abs=0.03)
+        assert seen[-1][1].velocity == pytest.approx(rig.world.velocity, abs=0.03)
 
 
 def test_a_stamped_twist_in_the_world_frame(tmp_path):

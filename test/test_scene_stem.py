@@ -7,6 +7,7 @@ import h5py
 import numpy as np
 import pytest
 import torch
+from airvla_ros.sim.labels import ANNOTATIONS, caption
 from released import unpack_release
 
 from airvla_ros import Policy
@@ -14,7 +15,6 @@ from airvla_ros.data.annotations import ANNOTATIONS_FILE
 from airvla_ros.data.datasets import open_dataset
 from airvla_ros.model.weights import load_network
 from airvla_ros.sim.collect import collect, record
-from airvla_ros.sim.labels import ANNOTATIONS, caption
 from airvla_ros.sim.suites import FIRST_TRAINING_SEED, make_task, pick_and_place
 from airvla_ros.sim.tasks import OPEN_DRAWER, WAIT, Step
 from airvla_ros.sim.workers import shared_simulator

@@ -78,7 +78,7 @@ class Proprioception:
         if self.odometry is None:
             return False
         if not all(map(math.isfinite, (*odometry.position.tolist(), *odometry.velocity.tolist(), odometry.yaw))):
-            self.odometry.watch.complain("its pose or velocity is not valid")
+            self.odometry.watch.complain(odometry.problem or "its pose or velocity is not valid")
             return False
         return self.odometry.add(stamp, odometry, now)
 

@@ -7,7 +7,8 @@ from typing import Protocol
 
 from airvla_ros.control.watch import Instant
 from airvla_ros.data.bags import Payload
-from airvla_ros.data.messages import frame_from, observation_from, odometry_from, parse, seconds
+from airvla_ros.data.messages import frame_from, observation_from, parse, seconds
+from airvla_ros.data.odometry import StandardOdometry
 from airvla_ros.data.recorded import JOINT_STATE, OBSERVATION, ODOMETRY, STRING, RecordedInputs
 from airvla_ros.data.storage.part import Record
 from airvla_ros.spec.errors import InputError
@@ -77,8 +78,7 @@ def input_feeds(
         receiver.add_joints(seconds(message.header.stamp), message.name, message.position.tolist(), now)
 
     def odometry(payload: Payload, now: Instant) -> None:
-        message = parse(payload, ODOMETRY)
-        receiver.add_odometry(seconds(message.header.stamp), odometry_from(message), now)
+        receiver.add_odometry(*StandardOdometry(config.flight).from_odometry(parse(payload, ODOMETRY)), now)
 
     def text(payload: Payload, now: Instant) -> None:
         cleaned = ""  # an unusable instruction still ends the one before it

@@ -13,7 +13,6 @@ from airvla_ros.data.bags import Payload, all_types
 from airvla_ros.spec.conventions import UAV_SIZE
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.signals import ActionChunk, Array, Observation, Odometry
-from airvla_ros.transforms.frames import rotation_of, yaw_of
 from airvla_ros.transforms.images import CompressedImage, RawImage
 from airvla_ros.transforms.resize import MAX_SIDE
 
@@ -80,22 +79,6 @@ def frame_from(payload: Payload, compressed: bool, least_side: int = MAX_SIDE) -
     message = parse(payload, image_type(compressed))
     pixels = CompressedImage(message.format, message.data).rgb(least_side) if compressed else raw_image(message).rgb()
     return seconds(message.header.stamp), pixels
-
-
-def quaternion(message: Any) -> list[float]:
-    return [message.w, message.x, message.y, message.z]
-
-
-def odometry_of(position: Array, attitude: Sequence[float], velocity: Array, in_body: bool) -> Odometry:
-    """`attitude` is w, x, y, z. `in_body` says that the velocity is in the body's frame."""
-    if not abs(math.hypot(*attitude) - 1) < 0.01:
-        return Odometry(np.full(3, np.nan), math.nan)
-    return Odometry(position, yaw_of(*attitude), rotation_of(*attitude) @ velocity if in_body else velocity)
-
-
-def odometry_from(message: Any) -> Odometry:
-    pose, twist = message.pose.pose, message.twist.twist
-    return odometry_of(vector(pose.position), quaternion(pose.orientation), vector(twist.linear), in_body=True)
 
 
 def observation_from(message: Any, state_fields: Sequence[str]) -> Observation:

@@ -45,6 +45,8 @@ class Flight(Document):
     command_timeout: Deadline  # for how long the autopilot flies the last command
     odometry: Topic | None = None  # for the twist adapters; the others use the autopilot's
     frame: Literal["heading", "world"] = "heading"  # for the twist adapters
+    odometry_type: Literal["odometry", "pose"] = "odometry"  # for the twist adapters, as the axes are
+    odometry_axes: Literal["enu", "ned"] = "enu"
     odometry_deadline: Deadline = 0.2
     odometry_frame: str = "odom"  # the frame_id of the predicted path
 
@@ -54,8 +56,11 @@ class Flight(Document):
 
     @model_validator(mode="after")
     def _keys_fit_the_adapter(self) -> "Flight":
-        if not self.adapter.startswith("twist") and (surplus := {"odometry", "frame"} & self.model_fields_set):
+        surplus = {"odometry", "odometry_type", "odometry_axes", "frame"} & self.model_fields_set
+        if surplus and not self.adapter.startswith("twist"):
             raise ValueError(f"the {self.adapter} adapter takes no '{surplus.pop()}'")
+        if self.odometry_type == "pose" and not self.has_odometry:
+            raise ValueError("odometry_type needs odometry")
         if self.frame == "world" and not self.has_odometry:
             raise ValueError("the world frame needs odometry")
         return self

@@ -17,6 +17,7 @@ class Odometry:
     yaw: float  # counter-clockwise from the world's x axis
     velocity: Array = field(default_factory=lambda: np.zeros(3))  # world frame
     resets: int = 0  # changes when the estimator jumps
+    problem: str = ""  # why its values are NaN, if that is known
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Velocity controllers that have no modes. They read reliably, as Isaac Sim does."""
 
 import numpy as np
-from geometry_msgs.msg import Twist, TwistStamped
+from geometry_msgs.msg import PoseStamped, Twist, TwistStamped
 from nav_msgs.msg import Odometry
 
 from peers.aircraft import Aircraft, qos, xyz
@@ -28,6 +28,24 @@ class BodyTwist(Aircraft):
         if not self.signal_is_fresh:
             self.stop(failsafe=self.target.any())
         self.send(self.odometry, self.odometry_message())
+
+
+class MocapTwist(BodyTwist):
+    """Its pose also comes from a mocap system whose z is down."""
+
+    def connect_flight(self):
+        super().connect_flight()
+        self.poses = self.create_publisher(PoseStamped, "/mocap", qos(10, reliable=True))
+
+    def control(self):
+        super().control()
+        odometry = self.odometry_message()
+        message = PoseStamped(header=odometry.header, pose=odometry.pose.pose)
+        message.header.frame_id, place, turn = "mocap_ned", message.pose.position, message.pose.orientation
+        place.x, place.y, place.z = place.y, place.x, -place.z
+        half = np.pi / 4 - np.arctan2(turn.z, turn.w)
+        turn.w, turn.x, turn.y, turn.z = np.cos(half), 0.0, 0.0, np.sin(half)
+        self.send(self.poses, message)
 
 
 class WorldTwistStamped(BodyTwist):

@@ -4,12 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, Protocol
 
+from geometry_msgs.msg import PoseStamped
 from nav_msgs import msg as nav_msgs
 from rclpy.qos import QoSProfile
 
 from airvla_ros.control.flood import STATE_RATE_LIMIT
 from airvla_ros.control.watch import Watch
-from airvla_ros.data.messages import odometry_from, seconds
+from airvla_ros.data.odometry import StandardOdometry, odometry_topic
 from airvla_ros.nodes.shell import SENSOR, Shell
 from airvla_ros.spec.robot import Flight
 from airvla_ros.spec.signals import Array, Odometry
@@ -21,11 +22,11 @@ ModeCallback = Callable[[str], None]
 class FlightAdapter(ABC):
     """Making one creates no endpoint. The camera node only subscribes to odometry."""
 
-    odometry_name: str
     mode_watch: Watch | None = None  # for an autopilot that reports its mode
 
     def __init__(self, node: Shell, config: Flight) -> None:
         self.node, self.config = node, config
+        self.odometry_name = odometry_topic(config)
 
     def listen(
         self, kind: type, topic: str, take: Callable[[Any], None], qos: QoSProfile = SENSOR, raw: bool = False
@@ -37,12 +38,11 @@ class FlightAdapter(ABC):
 
         By default from nav_msgs/Odometry, whose pose is in the world frame and twist in the body frame.
         """
-        if self.odometry_name:
-            self.listen(
-                nav_msgs.Odometry,
-                self.odometry_name,
-                lambda message: callback(seconds(message.header.stamp), odometry_from(message)),
-            )
+        reader = StandardOdometry(self.config)
+        if self.config.odometry_type == "pose":
+            self.listen(PoseStamped, self.odometry_name, lambda message: callback(*reader.from_pose(message)))
+        elif self.odometry_name:
+            self.listen(nav_msgs.Odometry, self.odometry_name, lambda message: callback(*reader.from_odometry(message)))
 
     def subscribe_mode(self, callback: ModeCallback) -> None:  # noqa: B027
         """Call back on each report with why the autopilot would not take commands, or with ""."""

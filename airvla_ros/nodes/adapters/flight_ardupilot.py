@@ -1,16 +1,13 @@
 """ArduCopter over its own DDS client, in Guided mode."""
 
-import math
-from collections import deque
 from typing import Any
 
-import numpy as np
 from ardupilot_msgs.msg import Status
 from geometry_msgs.msg import PoseStamped, TwistStamped
 from rclpy.qos import DurabilityPolicy, QoSProfile
 
 from airvla_ros.control.watch import Watch
-from airvla_ros.data.messages import odometry_of, quaternion, seconds, vector
+from airvla_ros.data.odometry import ArduPilotOdometry
 from airvla_ros.nodes.adapters.base import FlightAdapter, ModeCallback, OdometryCallback
 from airvla_ros.nodes.messages import header, twist
 from airvla_ros.nodes.shell import NEWEST, Shell
@@ -20,7 +17,6 @@ from airvla_ros.transforms.frames import rotate_about_z
 
 _LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 _STATUS_DEADLINE = 1.0
-_POSES_TO_ALIGN = 60  # two seconds of them
 _COPTER, _GUIDED = 2, 4
 _FAILSAFES = {21: "radio", 22: "battery", 23: "ground station", 24: "EKF"}
 
@@ -42,32 +38,14 @@ def _status_problem(status: Any) -> str:
 class Adapter(FlightAdapter):
     def __init__(self, node: Shell, config: Flight) -> None:
         super().__init__(node, config)
-        self.odometry_name = f"{config.topic}/pose/filtered"
         self._status_name = f"{config.topic}/status"
         self.mode_watch = Watch(self._status_name, _STATUS_DEADLINE)
-        self._velocity, self._velocity_stamp = np.zeros(3), -math.inf
-        self._offsets: deque[float] = deque(maxlen=_POSES_TO_ALIGN)
         self._problem: str | None = None
 
     def subscribe_odometry(self, callback: OdometryCallback) -> None:
-        def on_twist(message: Any) -> None:
-            # Labelled base_link, but east, north, up.
-            self._velocity, self._velocity_stamp = vector(message.twist.linear), seconds(message.header.stamp)
-
-        def on_pose(message: Any) -> None:
-            stamp, pose = seconds(message.header.stamp), message.pose
-            paired = abs(stamp - self._velocity_stamp) <= self.config.odometry_deadline
-            velocity = self._velocity if paired else np.full(3, np.nan)
-            odometry = odometry_of(vector(pose.position), quaternion(pose.orientation), velocity, in_body=False)
-            callback(self._on_our_clock(stamp), odometry)
-
-        self.listen(TwistStamped, f"{self.config.topic}/twist/filtered", on_twist)
-        self.listen(PoseStamped, self.odometry_name, on_pose)
-
-    def _on_our_clock(self, stamp: float) -> float:
-        """ArduPilot stamps with GPS time or the time since boot. Its quickest recent message gives the offset."""
-        self._offsets.append(self.node.now().ros - stamp)
-        return stamp + min(self._offsets)
+        reader, now = ArduPilotOdometry(self.config), self.node.now
+        self.listen(TwistStamped, reader.twist_topic, reader.add_twist)
+        self.listen(PoseStamped, self.odometry_name, lambda pose: callback(*reader.from_pose(pose, now().ros)))
 
     def subscribe_mode(self, callback: ModeCallback) -> None:
         def on_status(status: Any) -> None:

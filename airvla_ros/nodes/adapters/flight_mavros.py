@@ -37,7 +37,6 @@ def _ground_problem(state: Any) -> str:
 class Adapter(FlightAdapter):
     def __init__(self, node: Shell, config: Flight) -> None:
         super().__init__(node, config)
-        self.odometry_name = f"{config.topic}/local_position/odom"
         self._state_name = f"{config.topic}/state"
         self.mode_watch = Watch(self._state_name, _STATE_DEADLINE)
         self._guided = False

@@ -3,34 +3,19 @@
 import math
 from typing import Any
 
-import numpy as np
 from px4_msgs.msg import OffboardControlMode, TrajectorySetpoint, VehicleControlMode, VehicleOdometry, VehicleStatus
 
 from airvla_ros.control.watch import Watch
-from airvla_ros.data.messages import odometry_of
+from airvla_ros.data.odometry import from_px4, swapped
 from airvla_ros.nodes.adapters.base import FlightAdapter, ModeCallback, OdometryCallback
 from airvla_ros.nodes.adapters.mode import TwoReports
 from airvla_ros.nodes.shell import NEWEST, Shell
 from airvla_ros.spec.robot import Flight
-from airvla_ros.spec.signals import Array, Odometry
+from airvla_ros.spec.signals import Array
 from airvla_ros.transforms.frames import rotate_about_z
 
 _STATUS_DEADLINE = 1.6  # three periods at 2 Hz
 _ARMED, _OFFBOARD = 2, 14
-_WORLD_FRAMES, _BODY_FRAME = (1, 2), 3
-
-
-def _swapped(vector: Array) -> Array:
-    """NED to ENU, and back."""
-    return np.array([vector[1], vector[0], -vector[2]], np.float64)
-
-
-def _odometry_from(message: Any) -> Odometry:
-    known = message.pose_frame in _WORLD_FRAMES and message.velocity_frame in (*_WORLD_FRAMES, _BODY_FRAME)
-    position = message.position if known else np.full(3, np.nan)
-    ned = odometry_of(position, message.q.tolist(), message.velocity, in_body=message.velocity_frame == _BODY_FRAME)
-    yaw = math.remainder(math.pi / 2 - ned.yaw, math.tau)
-    return Odometry(_swapped(ned.position), yaw, _swapped(ned.velocity), message.reset_counter)
 
 
 def _status_problem(status: Any) -> str:
@@ -57,11 +42,7 @@ class Adapter(FlightAdapter):
         return f"{self.config.topic}/{name}" + (f"_v{version}" if version else "")
 
     def subscribe_odometry(self, callback: OdometryCallback) -> None:
-        self.listen(
-            VehicleOdometry,
-            self.odometry_name,
-            lambda message: callback(message.timestamp_sample / 1e6, _odometry_from(message)),
-        )
+        self.listen(VehicleOdometry, self.odometry_name, lambda message: callback(*from_px4(message)))
 
     def subscribe_mode(self, callback: ModeCallback) -> None:
         # The status is capped at 5 Hz and the control mode at 50 Hz, so the latter tells of a takeover first.
@@ -85,7 +66,7 @@ class Adapter(FlightAdapter):
             unused[:] = math.nan  # a zero position would command the origin
 
     def send(self, uav: Array, yaw: float, time: float) -> None:
-        self._setpoint.velocity[:] = _swapped(rotate_about_z(uav, yaw))
+        self._setpoint.velocity[:] = swapped(rotate_about_z(uav, yaw))
         self._setpoint.yawspeed = -float(uav[3])
         self._setpoints.publish(self._setpoint)
         # PX4 watches only the heartbeat. Sent from a timer, it would keep a stale setpoint flying.
