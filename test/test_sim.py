@@ -1,15 +1,21 @@
 import math
 from dataclasses import replace
+from typing import get_args
 
 import numpy as np
 import pytest
 
+from airvla_ros.evaluation.rollouts import Conditions
+from airvla_ros.evaluation.scoring import evaluate
+from airvla_ros.evaluation.trials import deal
 from airvla_ros.sim import score
+from airvla_ros.sim.camera_changes import CameraChange
 from airvla_ros.sim.demonstrator import REACHING, demonstrate
-from airvla_ros.sim.scene import FINGER_TRAVEL, MAX_THRUST, STOWED
+from airvla_ros.sim.scene import CONVENTIONS, FINGER_TRAVEL, MAX_THRUST, STOWED
 from airvla_ros.sim.score import Referee
 from airvla_ros.sim.suites import TASKS, asking_for, make_task, pick_and_place
 from airvla_ros.sim.things import TABLE_HEIGHT
+from airvla_ros.sim.variety import vary
 from airvla_ros.sim.workers import shared_simulator
 from airvla_ros.sim.world import Weather, World
 from airvla_ros.spec.errors import InputError
@@ -150,3 +156,58 @@ def test_the_scores_follow_the_benchmark():
 def test_an_instruction_must_name_what_is_there():
     with pytest.raises(InputError, match="cyan cube, green can, purple ball"):
         asking_for(pick_and_place(0), "put the red cube on the plate")
+
+
+def views_of(task, change=None):
+    world, cameras = shared_simulator()
+    world.reset(task, Weather(camera_change=change))
+    return np.array(list(cameras.views().values()), float)
+
+
+def test_each_varied_scene_shows_its_own_textures_and_leaves_none_behind():
+    task = pick_and_place(0)
+    plain, varied = views_of(task), vary(task)
+    assert np.abs(views_of(varied) - plain).mean() > 5
+    for channel, colour in enumerate(255 * np.eye(3, dtype=np.uint8)):
+        textures = dict.fromkeys(("table", "floor"), np.tile(colour, (8, 8, 1)))
+        views = views_of(replace(varied, decor=replace(varied.decor, textures=textures)))
+        assert np.flatnonzero(np.median(views, axis=(0, 1, 2))).tolist() == [channel]
+    assert (views_of(task) == plain).all()
+
+
+def test_a_varied_scene_has_the_plain_ones_physics():
+    plain, varied = World(pick_and_place(2)), World(vary(pick_and_place(2)))
+    for world in (plain, varied):
+        succeed(world)
+    assert (plain.data.qpos == varied.data.qpos).all()
+
+
+@pytest.mark.parametrize("change", get_args(CameraChange))
+def test_a_camera_change_alters_every_view_and_is_the_same_for_a_seed(change):
+    plain, changed = views_of(pick_and_place(0)), views_of(pick_and_place(0), change)
+    assert np.abs(changed - plain).mean(axis=(1, 2, 3)).min() > 0.5
+    assert (changed == views_of(pick_and_place(0), change)).all()
+
+
+def test_the_camera_changes_are_as_strong_as_they_claim():
+    task = pick_and_place(0)
+    plain = views_of(task)
+    red, green, blue = views_of(task, "dim").mean(axis=(0, 1, 2)) / plain.mean(axis=(0, 1, 2))
+    assert red > green > blue
+    assert green == pytest.approx(0.55, abs=0.02)
+    assert np.std((views_of(task, "noise") - plain)[0]) == pytest.approx(8, abs=0.2)
+    worlds = World(task), World(task, Weather(camera_change="remount"))
+    for name in CONVENTIONS.cameras:
+        before, after = (world.model.camera(name) for world in worlds)
+        assert math.degrees(2 * math.acos(before.quat @ after.quat)) == pytest.approx(3)
+        assert math.dist(before.pos, after.pos) == pytest.approx(0.005)
+
+
+def test_a_run_is_flown_under_its_conditions_and_records_them(tmp_path):
+    conditions = Conditions("demonstrator", varied=True, camera_change="dim")
+    result = evaluate(conditions, deal(None, "pick_and_place", 1, 0), 1, tmp_path, report=False)
+    world, _ = shared_simulator()
+    assert (world.task.decor is not None, world.weather.camera_change, result["success_rate"]) == (True, "dim", 100)
+    assert result["conditions"].items() >= {"varied": True, "camera_change": "dim"}.items()
+    with pytest.raises(InputError, match="in plain scenes"):
+        Conditions(over_ros=True, varied=True)

@@ -8,6 +8,7 @@ from airvla_ros.sim.semantics import SCORED, TRAINED
 from airvla_ros.sim.suites import FIRST_TRAINING_SEED, SUITES, TASKS, asking_for, make_task, pick_and_place
 from airvla_ros.sim.tasks import OPEN_DRAWER, Step
 from airvla_ros.sim.things import HUES, ITEMS
+from airvla_ros.sim.variety import vary
 from airvla_ros.sim.wordings import NOUNS
 from airvla_ros.spec.errors import InputError
 from airvla_ros.transforms.prompt import words
@@ -73,3 +74,22 @@ def test_another_instruction_is_scored_on_what_it_names():
 def test_an_unknown_task_is_refused_with_the_list():
     with pytest.raises(InputError, match="no task 'juggle'; there are pick_and_place, rotate"):
         make_task("juggle", 0)
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_a_varied_scene_asks_the_same_and_has_one_answer(name):
+    twins = 0
+    for seed in range(10):
+        plain = make_task(name, seed)
+        task = vary(plain)
+        assert (task.instruction, task.steps) == (plain.instruction, plain.steps)
+        for target in (task.things[step.target] for step in task.steps if step != OPEN_DRAWER):
+            assert target.colour == plain.things[target.name].colour
+            for other in task.things.values():
+                if other is not target and other.colour == target.colour:
+                    twins += 1
+                    assert other.shape != target.shape
+                    assert set(words(task.instruction)) & set(NOUNS[target.shape])
+        for clutter in task.decor.clutter:
+            assert all(math.dist(clutter.position[:2], thing.place[:2]) > 0.1 for thing in task.things.values())
+    assert bool(twins) == (name not in ("open_drawer", "by_colour", "by_position", *SUITES["semantic"]))

@@ -16,6 +16,7 @@ def command(
     task: str | None = None,
     style: Literal["pushed", "human"] = "pushed",
     varied: Annotated[float, Parameter(validator=validators.Number(gte=0, lte=1))] = 0.0,
+    correct: str | None = None,
     wind: Level = 0.0,
     noise: Level = 0.0,
     workers: Workers = None,
@@ -31,6 +32,8 @@ def command(
         style: `pushed` records the script's commands while it is now and then pushed off course. `human` flies with
             a reaction delay, wobble and pauses, and records what was flown.
         varied: The share of scenes, from 0 to 1, with other light, textures, clutter and two objects of one colour.
+        correct: A model to fly the episodes. The demonstrator takes over when one goes wrong, and only that part is
+            recorded.
         wind: Its mean speed, in m/s.
         noise: On the joints and the images. 1 is like ordinary sensors.
     """
@@ -38,4 +41,10 @@ def command(
     from airvla_ros.sim.world import Weather
 
     plan, numbers = Plan(task, style, varied, Weather(wind, noise)), range(seed, seed + episodes)
-    report({"dataset": out, "episodes": collect(out, plan, numbers, workers)}, json)
+    if correct is None:
+        kept = collect(out, plan, numbers, workers)
+    else:
+        from airvla_ros.evaluation.corrections import collect_corrections
+
+        kept = collect_corrections(out, correct, plan, numbers, workers)
+    report({"dataset": out, "episodes": kept}, json)

@@ -101,7 +101,7 @@ def rollout(
     conditions: Conditions, with_grasp: bool, trial: Trial, take_over: Callable[[World, Referee], bool] | None = None
 ) -> Flight:
     """`take_over` is asked at every tick, and ends the flight by saying yes. The model's progress then does not."""
-    trial = trial._replace(varied=conditions.varied)
+    trial = trial._replace(varied=trial.varied or conditions.varied)
     task, pilot, config = trial.task(), load_pilot(conditions), _config(conditions.config)
     refusal = pilot.refusal(task.instruction)
     if conditions.over_ros and not refusal:

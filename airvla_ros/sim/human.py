@@ -19,19 +19,19 @@ _THUMB = 0.7  # the part of the way to its new place that a stick moves in a ste
 
 
 class Human:
-    """Call it once a step. `idle` is whether it takes a moment to begin."""
+    """Call it once a step."""
 
-    def __init__(self, world: World, rng: np.random.Generator, idle: bool = True) -> None:
+    def __init__(self, world: World, rng: np.random.Generator) -> None:
         self._world, self._rng = world, rng
         steps_late, self._part_late = divmod(rng.uniform(0.15, 0.3) / _PERIOD, 1)
         self._gains = rng.uniform(0.75, 1.15) * rng.uniform(0.9, 1.1, UAV_SIZE)
         self._joint_step = JOINT_STEP * rng.uniform(0.7, 1.1)
         self._unsteadiness = rng.uniform(0.015, 0.04)  # m/s and rad/s
         self._pause_chance = rng.uniform(0.03, 0.15) * _PERIOD
-        self._resumes_at = world.time + idle * rng.uniform(0.3, 1)
+        self._resumes_at = rng.uniform(0.3, 1)  # a moment's idling, long past for one who takes over in flight
         self._wobble = rng.normal(size=UAV_SIZE)
         self._action = np.hstack([np.zeros(UAV_SIZE), world.targets])
-        self._intentions = deque([self._action] * (int(steps_late) + 2), int(steps_late) + 2)
+        self._intentions = deque([intend(world)] * (int(steps_late) + 2), int(steps_late) + 2)
 
     def __call__(self) -> Array:
         world, rng = self._world, self._rng

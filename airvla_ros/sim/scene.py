@@ -104,7 +104,7 @@ def _materials(decor: Decor) -> str:
 
 def mjcf(task: Task) -> str:
     decor = task.decor or Decor(np.array([0.2, 0.3, -1]), np.full(3, 0.4 * task.brightness), np.full(3, 0.5), {}, ())
-    sky, sun, sun_direction, ambient = map(spaced, (SKY, decor.sun, decor.sun_direction, decor.ambient))
+    sky, (sun, sun_direction, ambient) = spaced(SKY), map(spaced, (decor.sun, decor.sun_direction, decor.ambient))
     floor, table = (
         f'material="{name}" rgba="1 1 1 1"' if name in decor.textures else f'rgba="{spaced(colour)} 1"'
         for name, colour in (("floor", task.floor), ("table", task.table))
@@ -142,7 +142,8 @@ def mjcf(task: Task) -> str:
               {table}/>
         <camera name="perspective" pos="0 -1.9 1.7" xyaxes="1 0 0 0 0.4 0.917" fovy="55"/>
         <camera name="audience" pos="1.25 -2.05 1.9" xyaxes="0.854 0.52 0 -0.178 0.292 0.94" fovy="46"/>
-        {_airframe()}{"".join(thing.mjcf() for thing in (*task.things.values(), *decor.clutter))}
+        {_airframe()}{"".join(thing.mjcf() for thing in task.things.values())}
+        {"".join(clutter.mjcf() for clutter in decor.clutter)}
       </worldbody>
       <contact><exclude body1="finger1" body2="finger2"/>{sliding}</contact>
       <equality><joint joint1="panda_finger_joint1" joint2="panda_finger_joint2" solref="0.006 1"/></equality>

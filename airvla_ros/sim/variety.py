@@ -57,7 +57,7 @@ def _texture(rng: Generator, colour: Colour) -> Array:
     x, y = np.indices((_TEXTURE_SIZE, _TEXTURE_SIZE)) * pick(rng, (2, 4, 8)) / _TEXTURE_SIZE
     patterns = {
         "wood": noise(2, 40),
-        "stone": noise(*[rng.integers(4, 40)] * 2),
+        "stone": noise(*[int(rng.integers(4, 40))] * 2),
         "checks": (x // 1 + y // 1) % 2,
         "stripes": x % 1 < 0.5,
         "tiles": np.minimum(x % 1, y % 1) < 0.12,
