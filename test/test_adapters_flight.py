@@ -44,7 +44,7 @@ def test_a_mocap_pose_with_z_down(tmp_path):
         seen = []
         flight_adapter(rig.splitter, RobotConfig.load(config).flight).subscribe_odometry(lambda *got: seen.append(got))
         check_flies_as_told(rig)
-        assert seen[-1][1].position == pytest.approx(rig.world.position, abs=0.03)
+        assert seen[-1][1].position == pytest.approx(rig.world.position("base"), abs=0.03)
         assert seen[-1][1].velocity == pytest.approx(rig.world.velocity, abs=0.03)
 
 
