@@ -14,6 +14,7 @@ from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.files import atomic
 from airvla_ros.spec.signals import Array
 from airvla_ros.transforms.english import plain
+from airvla_ros.transforms.scope import Scope
 from airvla_ros.transforms.text_encoder import MAX_PIECES, text_encoder
 
 MAX_INSTRUCTION_LENGTH = 1000
@@ -80,7 +81,7 @@ class EncodedWords:
     def __init__(self, instructions: Iterable[str], folder: Path | None = None, max_tokens: int = MAX_PIECES) -> None:
         self.instructions = tuple(dict.fromkeys(" ".join(clean_instruction(text).split()) for text in instructions))
         self._folder, self._limit = folder, max_tokens
-        self._shown = {word for text in self.instructions for word in words(text)}
+        self._scope = Scope(map(plain, self.instructions), folder)
         text_encoder(folder)  # a missing one is found now, and not in flight
 
     @classmethod
@@ -94,7 +95,7 @@ class EncodedWords:
         return path
 
     def refusal(self, instruction: str) -> str:
-        return _not_known([word for word in words(plain(clean_instruction(instruction))) if word not in self._shown])
+        return self._scope.refusal(plain(clean_instruction(instruction)))
 
     def encode(self, instruction: str, state: Array | None = None) -> Array:
         """float32 [tokens, TEXT_WIDTH]: [CLS], each word piece of the instruction without its courtesies, and [SEP]."""
