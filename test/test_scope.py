@@ -83,15 +83,16 @@ def test_natural_wordings_are_accepted(kitchen, text):
         ("is the red cup in the sink", "question"),
         ("carry the parcel", "incomplete"),
         ("take the parcel off", "'parcel'"),
-        ("pick up the red cup on the shelf", "'red' in that part"),
-        ("put the red cup on it", "'red' in that part|incomplete"),
+        ("pick up the red cup on the shelf", "form"),
+        ("put the red cup on it", "incomplete"),
+        ("put the red cup", "incomplete"),
         ("put something on the shelf", "incomplete"),
         ("?!", "incomplete"),
     ],
 )
 def test_an_unlike_instruction_is_refused_with_its_cause(kitchen, text, cause):
     first, second = kitchen.refusal(text).splitlines()
-    assert any(part in first for part in cause.split("|"))
+    assert cause in first
     assert sum(repr(shown) in second for shown in KITCHEN) == 2
 
 
@@ -126,7 +127,9 @@ def test_the_simulators_other_training_wordings_are_accepted(twelve_tasks):
     assert [text for text in simulated(range(200, 220)) if twelve_tasks.refusal(text)] == []
 
 
-@pytest.mark.parametrize("thing", ["the poison", "the knife", "the baby", "the child", "something poisonous", "a thing"])
+@pytest.mark.parametrize(
+    "thing", ["the poison", "the knife", "the baby", "the child", "something poisonous", "a thing"]
+)
 def test_an_unknown_thing_is_not_taken_for_a_known_use(twelve_tasks, thing):
     assert twelve_tasks.refusal(f"put {thing} on the plate")
 

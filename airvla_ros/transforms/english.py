@@ -56,7 +56,7 @@ MARKS = PATHS | _set(
 )
 COLOURS = _set("black white grey red orange yellow green blue purple pink brown")  # the basic terms of English
 CONTRASTS = COLOURS | _set(
-    "left right front back rear top bottom middle upper lower inner outer forward backward north south east west"
+    "left right front back rear top bottom middle upper inner outer forward backward north south east west"
     " clockwise anticlockwise counterclockwise big bigger biggest large larger largest small smaller smallest"
     " long short tall high low heavy light hot cold full empty first second third last two three four five six"
 )
@@ -80,7 +80,9 @@ IDIOMS = {
 
 # The encoder puts "throw" as near to "drop" as "place" is, so verbs that mean the same are listed, under one of them.
 _VERBS = {
-    "put": "place set lay drop leave deposit position stick pop rest lower release stow store load laid",
+    "put": "place set lay leave deposit position stick pop rest stow store load laid",
+    "drop": "release",
+    "lower": "",
     "move": "bring carry transfer transport deliver relocate shift convey return send brought",
     "take": "grab pick get fetch grasp grip lift raise collect retrieve seize taken",
     "go": "fly head travel approach find locate reach belong",
@@ -90,8 +92,16 @@ _VERBS = {
     "open": "",
     "push": "",
 }
-CARRYING = _set("go take move put")  # the parts of putting a thing somewhere, which a wording may name or not
-PARTICLES = {"put": "down", "take": "up", "open": "up"}  # which add nothing to that verb
+CARRYING = _set(
+    "go take move lower drop put"
+)  # the parts of putting a thing somewhere, which a wording may name or not
+PARTICLES = {
+    "put": "down",
+    "drop": "down",
+    "lower": "down",
+    "take": "up",
+    "open": "up",
+}  # which add nothing to that verb
 
 
 def inflections(word: str) -> list[str]:

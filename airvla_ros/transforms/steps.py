@@ -80,7 +80,8 @@ def _clauses(tokens: list[str], nouns: Container[str]) -> list[Step]:
             role = _to_goal(clauses, word)
         elif word in english.MARKS:
             if word != english.PARTICLES.get(clause.verb) and (word not in english.PATHS or after in DETERMINERS):
-                clause.marks.add(role := word)
+                clause.marks.add(word)
+                role = THING if before in clause.said else word  # "pull out the plug" is "pull the plug out"
         elif word in INDEFINITES:
             if role in (THING, ASIDE):
                 clause.add(INDEFINITE)
@@ -121,10 +122,10 @@ def parse(text: str, nouns: Container[str] = ()) -> list[Step]:
         else:
             _absorb(steps[-1], clause)
     if first.phrases.get(GOAL) == []:  # "in it" needs an earlier step to refer to
-        del first.phrases[GOAL]
+        first.phrases[WHERE] = first.phrases.pop(GOAL)
     for step in steps:
         if not step.has_object:  # "the cup goes on the shelf"
             step.move(step.phrases.get(ASIDE, ()), ASIDE, THING)
-        if GOAL in step.phrases and (step.verb in ("", "go", "move") or (step.verb == "take" and step.towards)):
+        if GOAL in step.phrases and step.verb in {"", *english.CARRYING} and (step.verb != "take" or step.towards):
             step.verb = "put"
     return steps
