@@ -16,7 +16,7 @@ from airvla_ros.transforms.steps import ASIDE, GOAL, INDEFINITE, THING, Step, pa
 from airvla_ros.transforms.text_encoder import text_encoder
 
 _log = logging.getLogger(__name__)
-# Unrelated things reach 0.38. An aside only describes a thing that the model knows, so a doubt there costs less.
+# Few unrelated things pass 0.4. An aside only describes a thing that the model knows, so a doubt there costs less.
 _LEAST_LIKENESS, _LEAST_LIKENESS_ASIDE = 0.42, 0.35
 # Their mean is what all words have in common, which would make any two look alike.
 _ANY_WORDS = "time house water person tool music animal food idea road colour paper machine plant game city cloth money"
