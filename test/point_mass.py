@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from airvla_ros.control.supervisor import Supervisor
+from airvla_ros.control.hand_over import Mode
+from airvla_ros.control.supervisor import State, Supervisor
 from airvla_ros.control.watch import Instant, Watch
 from airvla_ros.spec.robot import RobotConfig
 from airvla_ros.spec.signals import ActionChunk, Odometry
@@ -44,9 +45,10 @@ def check_limits(before, after, dt, config=CONFIG):
 class Aircraft:
     """Follows velocity commands with a lag and a bias, and holds by itself once they time out."""
 
-    def __init__(self, config=CONFIG, position=(0, 0, 1.5), yaw=0.7, bias=(0, 0, 0)):
+    def __init__(self, config=CONFIG, position=(0, 0, 1.5), yaw=0.7, bias=(0, 0, 0), autopilot=True):
         self.config = config
-        self.supervisor = Supervisor(config, "odom", ("camera", "action"), Watch("mode", 1))
+        self.supervisor = Supervisor(config, "odom", ("camera", "action"), Watch("mode", 1) if autopilot else None)
+        self.autopilot = autopilot
         self.position, self.yaw, self.bias = np.array(position, float), yaw, np.array(bias)
         self.velocity, self.joints = np.zeros(3), POSE.copy()
         self.steady, self.clock = 0.0, 100.0
@@ -70,6 +72,8 @@ class Aircraft:
 
     def take_off(self, policy=chunk):
         self.supervisor.set_instruction("go", self.now)
+        if self.autopilot and self.supervisor.state is State.DISABLED:
+            self.supervisor.set_mode(Mode("the pilot flies", pilots=True), self.now)
         self.supervisor.enable(self.now)
         self.policy = policy
         return self.run(0.6)
@@ -107,8 +111,8 @@ class Aircraft:
         for name, send in sends.items():
             if name not in self.silent:
                 self.deliver(send)
-        if "mode" not in self.silent:
-            supervisor.set_mode(self.mode_problem, self.now)
+        if self.autopilot and "mode" not in self.silent:
+            supervisor.set_mode(Mode(self.mode_problem, pilots=True), self.now)
         if self.policy and round(self.steady / TICK) % 5 == 0 and not self.silent & {"camera", "action"}:
             answer = self.policy(stamp - 0.01)
             self.deliver(lambda: supervisor.add_chunk(answer, self.now))

@@ -80,6 +80,8 @@ class StandIn:
 
     def fly(self):
         self.instruct(INSTRUCTION)
+        # A model that is still loading would make the hold too long.
+        self.probe.until(lambda: self.probe.node.count_publishers(self.name("airvla/action_chunk")))
         assert self.enable().success
         self.until_state("flying")
 

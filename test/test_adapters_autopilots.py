@@ -95,7 +95,11 @@ def test_px4_odometry_that_cannot_be_trusted_stops_the_chunk(fields, reason):
 def test_px4_fails_safe_when_the_splitters_process_is_killed(tmp_path):
     patient = {"deadline": 10}
     config = edited(
-        "px4", tmp_path, flight={"odometry_deadline": 10}, joint_states=patient, timing={"heartbeat_deadline": 10}
+        "px4",
+        tmp_path,
+        flight={"odometry_deadline": 10, "command_timeout": 10},
+        joint_states=patient,
+        timing={"heartbeat_deadline": 10},
     )
     splitter = NodeSpec(SplitterNode.__module__, {"config": config, "use_sim_time": True, "enabled": True})
     with bare_rig(config, SETUPS["px4"][1]) as rig, Processes(Graph([splitter], "", ENVIRONMENT)) as processes:
@@ -171,3 +175,49 @@ def test_ardupilot_without_its_velocity_holds():
         copter = flying(rig)
         copter.muted.add(copter.twist)
         rig.until_state("holding", "velocity is not valid", 0.5)
+
+
+@pytest.mark.parametrize("setup", ["px4", "mavros_px4"])
+def test_enabling_after_a_failsafe_leaves_the_aircraft_with_its_pilot(setup):
+    with splitter_rig(*SETUPS[setup]) as rig:
+        px4 = flying(rig)
+        rig.enable(False)
+        rig.until(lambda: px4.failsafe, 1.5)
+        rig.enable()
+        rig.run(1.2)
+        assert (rig.state, px4.signal_is_fresh) == ("standby", False)
+        assert "failsafe" in rig.statuses[-1].reason
+        px4.take_over()
+        rig.run(1)
+        assert flying(rig).target.any()
+
+
+def test_a_splitter_that_stalled_does_not_end_px4s_failsafe():
+    with splitter_rig(*SETUPS["px4"]) as rig:
+        px4, timers = flying(rig), rig.timers
+        rig.timers = [timer for timer in timers if timer.node is px4]
+        px4.muted |= {px4.status, px4.control_mode}  # they wait behind the splitter's timer
+        rig.until(lambda: px4.failsafe, 1.1)
+        rig.timers = timers
+        rig.until_state("disabled", "the splitter stalled", 0.1)
+        assert not px4.signal_is_fresh
+
+
+def test_px4_that_has_landed_and_is_still_armed_is_left_alone():
+    with splitter_rig(*SETUPS["px4"]) as rig:
+        flying(rig).landed = True
+        rig.until_state("disabled", "has landed", 0.04)
+
+
+@pytest.mark.parametrize("setup", ["ardupilot", "mavros_arducopter"])
+@pytest.mark.parametrize("taking_off", [False, True])
+def test_being_in_guided_already_is_no_hand_over(setup, taking_off):
+    with splitter_rig(*SETUPS[setup]) as rig:
+        rig.aircraft.airborne = not taking_off
+        rig.aircraft.hand_over()
+        rig.run(1)
+        rig.enable()
+        rig.run(0.2)
+        rig.aircraft.airborne = True
+        rig.until_state("standby", "hand over again")
+        assert not rig.aircraft.setpoints

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from point_mass import CONFIG, JOINTS, POSE, TICK, Aircraft, chunk
 
+from airvla_ros.control.hand_over import Mode
 from airvla_ros.control.playback import Playback
 from airvla_ros.control.supervisor import State
 from airvla_ros.control.timeline import overlap, row_to_fly
@@ -161,8 +162,8 @@ def test_a_small_reported_reset_moves_the_anchor():
     aircraft = Aircraft().take_off(None).run(2)
     start = aircraft.position
     aircraft.estimate_offset, aircraft.resets = np.array([0.08, 0, 0]), 1
-    assert math.dist(aircraft.run(5).position, start) < 0.01
-    assert aircraft.supervisor.reason == "the estimator was reset"
+    assert aircraft.run(2).supervisor.reason == "the estimator was reset"
+    assert math.dist(aircraft.run(3).position, start) < 0.01
 
 
 def test_the_pilot_takes_over_for_good():
@@ -268,3 +269,35 @@ def test_the_gripper_waits_for_its_step_while_the_rest_is_interpolated():
 def test_guidance_moves_the_gripper_on_when_chunks_come_faster_than_their_steps():
     rows, _ = overlap(chunk(stamp=1.0, gripper=[0.04] + [0] * 9), 1.05 + 0.1 * np.arange(10), delay=0.01)
     assert rows[0, -1] == pytest.approx(0.02)
+
+
+def test_a_switch_made_while_the_autopilot_was_unheard_is_no_hand_over():
+    aircraft = Aircraft()
+    aircraft.mode_problem = "not in offboard"
+    aircraft.take_off().silent = {"mode"}
+    assert not aircraft.run(2).supervisor.invites_hand_over(aircraft.now)
+    aircraft.silent, aircraft.mode_problem = set(), ""
+    assert is_silent(aircraft.run(1).commands)
+    assert "hand over again" in aircraft.supervisor.reason
+
+
+def test_a_floor_that_is_underground_is_not_trusted():
+    aircraft = Aircraft(position=(0, 0, 1.32)).run(0.1)
+    aircraft.supervisor.set_mode(Mode("not armed", on_ground=True), aircraft.now)
+    assert "underground: the odometry gave 1.32 m" in aircraft.take_off().supervisor.reason
+
+
+@pytest.mark.parametrize("start", ["enabled in an outage", "just after a new instruction", "the splitter suspended"])
+def test_any_lasting_hold_halts(start):
+    aircraft = Aircraft(autopilot=False)
+    if start == "enabled in an outage":
+        aircraft.silent = {"camera"}
+    aircraft.take_off()
+    if start == "just after a new instruction":
+        aircraft.supervisor.set_instruction("on", aircraft.now)
+        aircraft.policy, aircraft.silent = lambda stamp: chunk(stamp, instruction="on"), {"camera"}
+    aircraft.splitter_runs = start != "the splitter suspended"
+    aircraft.run(5.1)
+    aircraft.silent, aircraft.splitter_runs = set(), True
+    assert aircraft.run(1).supervisor.state is State.HALTED
+    assert aircraft.supervisor.fault

@@ -27,6 +27,7 @@ from rosbags.rosbag2 import Reader
 from sensor_msgs.msg import JointState
 from stand_in import INSTRUCTION, onboard, standing_in
 from std_msgs.msg import Float64MultiArray
+from variants import config_with
 
 from airvla_ros.data.messages import raw_image
 from airvla_ros.nodes.graph import PROFILE, Graph, flight_nodes, onboard_graph, ros_arguments
@@ -225,8 +226,9 @@ def test_a_dead_node_means_hold_and_each_fault_leaves_a_bag(tmp_path):
         aircraft.probe.until(lambda: len(fault_bags(tmp_path)) > saved)
 
 
-def test_a_goal_reaches_a_camera_node_that_starts_after_it():
-    camera, *others = flight_nodes("nano", "generic", {}, {})
+def test_a_goal_reaches_a_camera_node_that_starts_after_it(tmp_path):
+    config = config_with(tmp_path / "patient.yaml", timing={"halt_after": 600})
+    camera, *others = flight_nodes("nano", config, {}, {})
     with standing_in("uav6") as aircraft, Processes(Graph(others, "uav6")):
         start_goal(aircraft, instruction=INSTRUCTION)
         with Processes(Graph([camera], "uav6")):

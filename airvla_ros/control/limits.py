@@ -35,6 +35,13 @@ def outside(fence: Fence, position: Array) -> str:
     return ""
 
 
+def underground(fence: Fence, ground: float) -> str:
+    """`ground` is the odometry's height while the aircraft stood on the ground."""
+    if ground < fence.min[2]:
+        return ""
+    return f"the fence's floor at {fence.min[2]:g} m is underground: the odometry gave {ground:.2f} m before take-off"
+
+
 class Limiter:
     """Remembers the last command, since most limits are on change."""
 

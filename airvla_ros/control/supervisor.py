@@ -5,8 +5,9 @@ from enum import Enum
 
 import numpy as np
 
+from airvla_ros.control.hand_over import HandOver, Mode
 from airvla_ros.control.headway import Headway
-from airvla_ros.control.limits import Limiter, outside
+from airvla_ros.control.limits import Limiter, outside, underground
 from airvla_ros.control.matching import Proprioception
 from airvla_ros.control.playback import Playback, checked
 from airvla_ros.control.station import Station, jumped
@@ -19,6 +20,7 @@ from airvla_ros.spec.signals import ActionChunk, Array, Command, Odometry
 
 _LONGEST_STEP = 0.1  # a late tick may not make up for more lost time than this
 _JUST_STARTED = 1.0
+_SAFE_SILENCE = 0.9  # of the autopilot's timeout
 
 
 class State(Enum):
@@ -49,16 +51,18 @@ class Supervisor:
         self._clock = Watch("the ROS clock", config.timing.heartbeat_deadline)
         self._peers = {name: Watch(f"the {name} node", config.timing.heartbeat_deadline) for name in peers}
         self._peer_problems: dict[str, str] = {}
-        self._mode, self._mode_problem = mode, ""
+        self._hand_over = mode and HandOver(mode)
+        self._ground = -math.inf  # the height at which the aircraft last stood
         self._instruction, self._idle_reason = "", "no instruction"
         self._last_tick: Instant | None = None
         self._void_until = self._stepped_at = -math.inf
         self._chunk_problem = ""
-        self._held_since = 0.0
+        self._held_since = self._commanded_at = 0.0
 
     @property
     def watches(self) -> list[Watch]:
-        return [self._clock, *([self._mode] if self._mode else []), *self.body.watches, *self._peers.values()]
+        mode = [self._hand_over.watch] if self._hand_over else []
+        return [self._clock, *mode, *self.body.watches, *self._peers.values()]
 
     @property
     def chunk(self) -> ActionChunk | None:
@@ -70,22 +74,29 @@ class Supervisor:
         stream = self.body.odometry
         return stream.latest.yaw if stream and stream.samples else 0
 
+    def invites_hand_over(self, now: Instant) -> bool:
+        """Whether to send what the autopilot needs before a hand-over. In a failsafe, that alone would end it."""
+        hand_over = self._hand_over
+        return bool(
+            self.state is State.STANDBY and hand_over and hand_over.offered and not hand_over.watch.problem(now)
+        )
+
     def enable(self, now: Instant) -> None:
         if self.state not in (State.FLYING, State.STANDBY):
             self._void(now)
             self.headway.restart()
-            self.fault = ""
+            self.fault, self._held_since = "", now.steady
             self._enter(State.STANDBY if self.state is State.DISABLED else State.HOLDING, "enabled")
 
-    def disable(self, now: Instant) -> None:
+    def disable(self, now: Instant, reason: str = "not enabled") -> None:
         self._void(now)
-        self._enter(State.DISABLED if self.state in (State.DISABLED, State.STANDBY) else State.STOPPING, "not enabled")
+        self._enter(State.DISABLED if self.state in (State.DISABLED, State.STANDBY) else State.STOPPING, reason)
 
     def set_instruction(self, instruction: str, now: Instant, refusal: str = "") -> None:
         """An empty one cancels. `refusal` says why what was sent is not used."""
         self._idle_reason = "no instruction" + (refusal and f": {refusal}")
         if instruction != self._instruction:
-            self._instruction = instruction
+            self._instruction, self._held_since = instruction, now.steady
             self._void(now)
             self.headway.restart()
             if self.state is State.FLYING:
@@ -93,13 +104,13 @@ class Supervisor:
             elif self.state is State.HOLDING and not instruction:  # no flight is left to be resumed
                 self.fault = ""
 
-    def set_mode(self, problem: str, now: Instant) -> None:
-        """`problem` says why the autopilot would not take commands, and is empty if it would."""
-        assert self._mode is not None
-        self._mode.beat(now)
-        self._mode_problem = problem
-        if problem and self.state not in (State.DISABLED, State.STANDBY):
-            self._give_way(problem, now, State.DISABLED)
+    def set_mode(self, mode: Mode, now: Instant) -> None:
+        assert self._hand_over is not None
+        self._hand_over.report(mode, now, self.state is State.STANDBY)
+        if mode.on_ground and (odometry := self._odometry(now)):
+            self._ground = odometry.position[2]
+        if mode.problem and self.state not in (State.DISABLED, State.STANDBY):
+            self._give_way(mode.problem, now, State.DISABLED)
 
     def add_heartbeat(self, node: str, problem: str, now: Instant) -> None:
         if node in self._peers:
@@ -147,23 +158,33 @@ class Supervisor:
         self._chunk_problem = reason
 
     def tick(self, now: Instant) -> Command:
+        stalled = self._last_tick and now.steady - self._last_tick.steady > self._config.timing.heartbeat_deadline
         dt = self._elapsed(now)
         if self.state is State.DISABLED:
             return Command()
-        mode_problem = self._mode and (self._mode.problem(now) or self._mode_problem)
         if self.state is State.STANDBY:
             self._void(now)
-            if mode_problem:
-                self.reason = mode_problem
+            if reason := self._hand_over and self._hand_over.take(now):
+                self.reason = reason
                 return Command()
+            self._held_since = self._commanded_at = now.steady
             self._enter(State.HOLDING, "enabled")
-        if mode_problem and self.state is not State.STOPPING:  # the pilot may have taken over unheard
-            self._give_way(mode_problem, now, State.STOPPING)
+        if self._hand_over:
+            if now.steady - self._commanded_at > _SAFE_SILENCE * self._config.flight.command_timeout:
+                # A command now would end its failsafe, and take the aircraft back from the pilot.
+                cause = "the splitter stalled" if stalled else self.reason
+                self._give_way(f"left to the autopilot's failsafe: {cause}", now, State.DISABLED)
+                return Command()
+            if self.state is not State.STOPPING and (reason := self._hand_over.problem(now)):
+                self._give_way(reason, now, State.STOPPING)  # the pilot may have taken over unheard
         if self.state is State.STOPPING and not self._limiter.uav.any():
             self._enter(State.DISABLED, self.reason)
             return Command()
         row = self._choose_row(self.problem(now), now)
-        return self._hold(now, dt) if row is None else self._follow(row, now, dt)
+        command = self._hold(now, dt) if row is None else self._follow(row, now, dt)
+        if command.uav is not None:
+            self._commanded_at = now.steady
+        return command
 
     def problem(self, now: Instant) -> str:
         """Why the aircraft may not follow a chunk now."""
@@ -175,6 +196,7 @@ class Supervisor:
         odometry, fence = self._odometry(now), self._config.fence
         return (
             next(filter(None, self._peer_problems.values()), "")
+            or (underground(fence, self._ground) if fence else "")
             or (outside(fence, odometry.position) if fence and odometry else "")
             or self._limiter.beyond_range(self._measured()[:-1])
         )
@@ -184,14 +206,17 @@ class Supervisor:
             return None
         if problem:
             self._void(now)
-        if (row := self._playback.row(now.ros)) is not None:
-            self.fault = ""
+        # Counted from the last tick in flight or the last request to fly, so that a stalled splitter counts too.
+        too_long = self._instruction and now.steady - self._held_since > self._config.timing.halt_after
+        if not too_long and (row := self._playback.row(now.ros)) is not None:
+            self.fault, self._held_since = "", now.steady
             self._enter(State.FLYING, self.headway.remark)
             return row
         reason = problem or self._chunk_problem
         if self.state is State.FLYING:
-            self.fault, self._held_since = reason or "the chunk is stale and no new one has come", now.steady
-        if self.fault and now.steady - self._held_since > self._config.timing.halt_after:
+            self.fault = reason or "the chunk is stale and no new one has come"
+        if too_long:
+            self.fault = self.fault or reason or "no chunk has come"
             self._enter(State.HALTED, f"held for too long: {reason or self.fault}")
         else:
             self._enter(

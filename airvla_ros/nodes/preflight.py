@@ -8,7 +8,8 @@ import numpy as np
 import rclpy
 from rclpy.action import ActionClient
 
-from airvla_ros.control.limits import Limiter, outside, stopping_distance
+from airvla_ros.control.hand_over import Mode
+from airvla_ros.control.limits import Limiter, outside, stopping_distance, underground
 from airvla_ros.control.watch import Watch, problems_of
 from airvla_ros.engines.remote_or_local import AnyPolicy, load_policy
 from airvla_ros.nodes.adapters import Controllers, flight_adapter
@@ -38,7 +39,7 @@ class _Listener(Shell):
         self._observation = Observation(
             0, views, np.zeros(spec.state_size), _PROBE_INSTRUCTION, Odometry(np.zeros(3), 0)
         )
-        self._mode_problem = ""
+        self._mode = Mode()
         self._flight = flight_adapter(self, config.flight)
         self._matcher = Sensors(self, config, spec, self._flight, self._keep).matcher
         self._matcher.instruction = _PROBE_INSTRUCTION
@@ -50,10 +51,10 @@ class _Listener(Shell):
     def _keep(self, observation: Observation) -> None:
         self._observation = observation
 
-    def _on_mode(self, problem: str) -> None:
+    def _on_mode(self, mode: Mode) -> None:
         assert self._flight.mode_watch
         self._flight.mode_watch.beat(self.now())
-        self._mode_problem = problem
+        self._mode = mode
 
     @property
     def watches(self) -> list[Watch]:
@@ -79,11 +80,12 @@ class _Listener(Shell):
             if not watch.problem(now) and watch.rate(now) * watch.deadline < _DEADLINE_MARGIN
         }
         self.problems += slow.values()
-        if self._mode_problem:
-            self.notes.append(f"commands start only once the pilot hands over; now, {self._mode_problem}")
+        if self._mode.problem:
+            self.notes.append(f"commands start only once the pilot hands over; now, {self._mode.problem}")
         return {watch.source: round(watch.rate(now), 1) for watch in self.watches}
 
     def check_outputs(self) -> None:
+        self.notes += [f"confirm that {setting}" for setting in self._flight.settings_to_confirm()]
         mismatches = connection_problems(self)
         self.problems += mismatches
         for publisher in self._commands:
@@ -104,6 +106,7 @@ class _Listener(Shell):
         elif body.odometry and body.odometry.samples:
             x, y, z = body.odometry.latest.position
             self.problems += filter(None, [outside(fence, np.array([x, y, max(z, fence.min[2])]))])
+            self.problems += filter(None, [self._mode.on_ground and underground(fence, z)])
             if z < fence.min[2]:
                 self.notes.append(f"the pilot must first climb above the fence's floor at {fence.min[2]:g} m")
 

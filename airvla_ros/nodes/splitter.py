@@ -38,6 +38,7 @@ class SplitterNode(Shell):
         self._period = 1 / config.timing.command_rate
         self._logged, self._logged_at = (State.DISABLED, supervisor.reason), 0.0
         self._timer_at: float | None = None
+        self._has_flown = False
         self._ticks = self._late_ticks = 0
 
         self._status = self.create_publisher(msg.Status, topics.STATUS, RELIABLE)
@@ -49,7 +50,7 @@ class SplitterNode(Shell):
         inputs.subscribe_joints(self, config, supervisor.body)
         flight.subscribe_odometry(lambda stamp, odometry: supervisor.add_odometry(stamp, odometry, self.now()))
         if mode:
-            flight.subscribe_mode(lambda problem: supervisor.set_mode(problem, self.now()))
+            flight.subscribe_mode(lambda report: supervisor.set_mode(report, self.now()))
         self.every(self._period, self._on_timer)
         publish_diagnostics(self, supervisor.watches, self._summary)
         # rclpy's first line in the log takes over a tick, so it must not be the one that says "flying".
@@ -107,8 +108,11 @@ class SplitterNode(Shell):
     def _tick(self, now: Instant) -> None:
         self._supervisor.flood = self.intake.problem
         command = self._supervisor.tick(now)
+        self._has_flown |= self._supervisor.state is State.FLYING
+        if self._starts_enabled and not self._has_flown and self._supervisor.state is State.HALTED:
+            self._supervisor.enable(now)  # the other nodes may take any time to start
         if self._controllers:
-            self._controllers.send(command, self._supervisor, now.ros)
+            self._controllers.send(command, self._supervisor, now)
         if self._status.get_subscription_count():
             self._status.publish(self._status_of(command, now))
 

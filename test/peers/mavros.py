@@ -16,13 +16,14 @@ class Mavros(Aircraft):
 
     def connect_flight(self):
         self.mode, self.connected = self.pilot_mode, True
+        self.in_failsafe = False
         self.odometry = self.create_publisher(Odometry, "/mavros/local_position/odom", _SENSOR)
         self.status = self.create_publisher(State, "/mavros/state", _LATCHED)
         self._extended = self.create_publisher(ExtendedState, "/mavros/extended_state", _LATCHED)
         self.create_subscription(PositionTarget, "/mavros/setpoint_raw/local", self._on_setpoint, _SENSOR)
 
     def take_over(self, failsafe=False):
-        self.mode = self.pilot_mode
+        self.mode, self.in_failsafe = self.pilot_mode, failsafe
         self.stop(failsafe)
 
     def _on_setpoint(self, message):
@@ -36,12 +37,15 @@ class Mavros(Aircraft):
     def control(self):
         if self.mode == self.our_mode and not self.signal_is_fresh:
             self.on_timeout()
+        if self.in_failsafe and self.signal_is_fresh:  # PX4's failsafe clears, whoever is at the sticks
+            self.mode, self.in_failsafe = self.our_mode, False
         odometry = self.odometry_message()
         odometry.header.frame_id = "map"
         self.send(self.odometry, odometry, every=0.04)
         self.send(self._extended, ExtendedState(landed_state=1 + self.airborne), every=0.2)
         # A change waits for the next MAVLink heartbeat.
-        self.send(self.status, State(connected=self.connected, armed=self.armed, mode=self.mode), every=1)
+        state = State(connected=self.connected, armed=self.armed, mode=self.mode, system_status=4 + self.in_failsafe)
+        self.send(self.status, state, every=1)
 
 
 class MavrosPx4(Mavros):

@@ -3,7 +3,8 @@
 import importlib
 from typing import Any
 
-from airvla_ros.control.supervisor import State, Supervisor
+from airvla_ros.control.supervisor import Supervisor
+from airvla_ros.control.watch import Instant
 from airvla_ros.nodes.adapters.base import ArmAdapter, FlightAdapter, GripperAdapter
 from airvla_ros.nodes.shell import Shell
 from airvla_ros.spec.errors import InputError, one_line
@@ -35,10 +36,11 @@ class Controllers:
         self._arm: ArmAdapter = _adapter("arm", config.arm.adapter)(node, config)
         self._gripper: GripperAdapter = _adapter("gripper", config.gripper.adapter)(node, config.gripper)
 
-    def send(self, command: Command, supervisor: Supervisor, time: float) -> None:
+    def send(self, command: Command, supervisor: Supervisor, now: Instant) -> None:
+        time = now.ros
         if command.uav is not None:
             self._flight.send(command.uav, supervisor.yaw, time)
-        elif supervisor.state is State.STANDBY and self._flight.hears_mode():
+        elif supervisor.invites_hand_over(now):
             self._flight.stand_by(time)
         if command.joints is not None:
             self._arm.send(command.joints, time)

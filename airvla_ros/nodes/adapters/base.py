@@ -9,6 +9,7 @@ from nav_msgs import msg as nav_msgs
 from rclpy.qos import QoSProfile
 
 from airvla_ros.control.flood import STATE_RATE_LIMIT
+from airvla_ros.control.hand_over import Mode
 from airvla_ros.control.watch import Watch
 from airvla_ros.data.odometry import StandardOdometry, odometry_topic
 from airvla_ros.nodes.shell import SENSOR, Shell
@@ -16,12 +17,27 @@ from airvla_ros.spec.robot import Flight
 from airvla_ros.spec.signals import Array, Odometry
 
 OdometryCallback = Callable[[float, Odometry], None]
-ModeCallback = Callable[[str], None]
+ModeCallback = Callable[[Mode], None]
+
+
+def px4_settings(config: Flight) -> list[str]:
+    return [
+        "PX4's COM_RC_OVERRIDE is 3, or the sticks do not take over in Offboard",
+        f"PX4's COM_OF_LOSS_T is {config.command_timeout:g}, and COM_OBL_RC_ACT is a mode that is safe here",
+    ]
+
+
+def ardupilot_settings(config: Flight) -> list[str]:
+    return [
+        "the pilot has a switch out of Guided, in which ArduCopter's sticks do not take over",
+        f"ArduCopter's GUID_TIMEOUT is {config.command_timeout:g}",
+    ]
 
 
 class FlightAdapter(ABC):
     """Making one creates no endpoint. The camera node only subscribes to odometry."""
 
+    command_topic: str
     mode_watch: Watch | None = None  # for an autopilot that reports its mode
 
     def __init__(self, node: Shell, config: Flight) -> None:
@@ -45,7 +61,11 @@ class FlightAdapter(ABC):
             self.listen(nav_msgs.Odometry, self.odometry_name, lambda message: callback(*reader.from_odometry(message)))
 
     def subscribe_mode(self, callback: ModeCallback) -> None:  # noqa: B027
-        """Call back on each report with why the autopilot would not take commands, or with ""."""
+        """Call back on each report."""
+
+    def settings_to_confirm(self) -> list[str]:
+        """Those that safety rests on, and that cannot be read from here."""
+        return [f"the flight controller stops within {self.config.command_timeout:g} s of its last command"]
 
     @abstractmethod
     def advertise(self) -> None:
@@ -57,10 +77,6 @@ class FlightAdapter(ABC):
 
     def stand_by(self, time: float) -> None:  # noqa: B027
         """Send what the autopilot must hear before it lets the pilot hand over."""
-
-    def hears_mode(self) -> bool:
-        """If not, a hand-over would go unnoticed and leave the aircraft with nobody flying it."""
-        return self.mode_watch is None or not self.mode_watch.problem(self.node.now())
 
 
 class ArmAdapter(Protocol):

@@ -6,9 +6,10 @@ from ardupilot_msgs.msg import Status
 from geometry_msgs.msg import PoseStamped, TwistStamped
 from rclpy.qos import DurabilityPolicy, QoSProfile
 
+from airvla_ros.control.hand_over import Mode
 from airvla_ros.control.watch import Watch
 from airvla_ros.data.odometry import ArduPilotOdometry
-from airvla_ros.nodes.adapters.base import FlightAdapter, ModeCallback, OdometryCallback
+from airvla_ros.nodes.adapters.base import FlightAdapter, ModeCallback, OdometryCallback, ardupilot_settings
 from airvla_ros.nodes.messages import header, twist
 from airvla_ros.nodes.shell import NEWEST, Shell
 from airvla_ros.spec.robot import Flight
@@ -40,7 +41,8 @@ class Adapter(FlightAdapter):
         super().__init__(node, config)
         self._status_name = f"{config.topic}/status"
         self.mode_watch = Watch(self._status_name, _STATUS_DEADLINE)
-        self._problem: str | None = None
+        self.command_topic = f"{config.topic}/cmd_vel"
+        self._mode: Mode | None = None
 
     def subscribe_odometry(self, callback: OdometryCallback) -> None:
         reader, now = ArduPilotOdometry(self.config), self.node.now
@@ -49,19 +51,23 @@ class Adapter(FlightAdapter):
 
     def subscribe_mode(self, callback: ModeCallback) -> None:
         def on_status(status: Any) -> None:
-            self._problem = _status_problem(status)
-            callback(self._problem)
+            pilots = status.mode != _GUIDED and not status.failsafe
+            self._mode = Mode(_status_problem(status), pilots, on_ground=not status.flying)
+            callback(self._mode)
 
         def repeat(_: bytes) -> None:
-            if self._problem is not None:
-                callback(self._problem)
+            if self._mode is not None:
+                callback(self._mode)
 
         self.listen(Status, self._status_name, on_status, _LATCHED)
         # Older firmware sends its status only when it changes. The last one stands for as long as poses come.
         self.listen(PoseStamped, self.odometry_name, repeat, raw=True)
 
+    def settings_to_confirm(self) -> list[str]:
+        return ardupilot_settings(self.config)
+
     def advertise(self) -> None:
-        self._publisher = self.node.create_publisher(TwistStamped, f"{self.config.topic}/cmd_vel", NEWEST)
+        self._publisher = self.node.create_publisher(TwistStamped, self.command_topic, NEWEST)
 
     def send(self, uav: Array, yaw: float, time: float) -> None:
         # Never base_link, where ArduPilot flies +y to the right and tilts the velocity with the airframe.

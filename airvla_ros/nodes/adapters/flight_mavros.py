@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from mavros_msgs.msg import ExtendedState, PositionTarget, State
 
+from airvla_ros.control.hand_over import Mode
 from airvla_ros.control.watch import Watch
-from airvla_ros.nodes.adapters.base import FlightAdapter, ModeCallback
-from airvla_ros.nodes.adapters.mode import TwoReports
+from airvla_ros.nodes.adapters.base import FlightAdapter, ModeCallback, ardupilot_settings, px4_settings
 from airvla_ros.nodes.messages import header, twist
 from airvla_ros.nodes.shell import NEWEST, RELIABLE, Shell
 from airvla_ros.spec.conventions import UAV_SIZE
@@ -18,20 +18,22 @@ from airvla_ros.transforms.frames import rotate_about_z
 _STATE_DEADLINE = 2.5  # it comes with each MAVLink heartbeat, at 1 Hz
 _LOCAL_FRAME = 1  # named NED, but MAVROS takes ENU and converts
 _VELOCITY_AND_YAW_RATE = 0b0101_1100_0111  # ignore position, acceleration and yaw
-_NOT_IN_FLIGHT = {1: "is on the ground", 3: "is taking off", 4: "is landing"}
+_OUR_MODES = "OFFBOARD", "GUIDED"
+_FAILSAFES = 5, 6, 8  # MAV_STATE's critical, emergency and flight termination
+_ON_GROUND = 1
+_NOT_IN_FLIGHT = {_ON_GROUND: "is on the ground", 3: "is taking off", 4: "is landing"}
 
 
-def _state_problem(state: Any) -> str:
+def _problem(state: Any, landed_state: int) -> str:
     if not state.connected:
         return "MAVROS is not connected to the autopilot"
     if not state.armed:
         return "the autopilot is not armed"
-    return "" if state.mode in ("OFFBOARD", "GUIDED") else f"the mode is {state.mode}, not OFFBOARD or GUIDED"
-
-
-def _ground_problem(state: Any) -> str:
-    phase = _NOT_IN_FLIGHT.get(state.landed_state)
-    return f"the aircraft {phase}" if phase else ""
+    if phase := _NOT_IN_FLIGHT.get(landed_state):
+        return f"the aircraft {phase}"
+    if state.system_status in _FAILSAFES:
+        return "the autopilot is in a failsafe, which the pilot must end"
+    return "" if state.mode in _OUR_MODES else f"the mode is {state.mode}, not OFFBOARD or GUIDED"
 
 
 class Adapter(FlightAdapter):
@@ -39,22 +41,31 @@ class Adapter(FlightAdapter):
         super().__init__(node, config)
         self._state_name = f"{config.topic}/state"
         self.mode_watch = Watch(self._state_name, _STATE_DEADLINE)
-        self._guided = False
+        self.command_topic = f"{config.topic}/setpoint_raw/local"
+        self._state: Any = None
+        self._landed_state = 0
 
     def subscribe_mode(self, callback: ModeCallback) -> None:
-        reports = TwoReports(callback, _state_problem, _ground_problem)
-
         def on_state(state: Any) -> None:
-            self._guided = state.mode == "GUIDED"
-            reports.on_main(state)
+            self._state = state
+            pilots = state.connected and state.mode not in _OUR_MODES and state.system_status not in _FAILSAFES
+            callback(Mode(_problem(state, self._landed_state), pilots, self._landed_state == _ON_GROUND))
+
+        def on_extended_state(extended: Any) -> None:
+            before, self._landed_state = self._landed_state, extended.landed_state
+            if self._state is not None and before != self._landed_state:  # a repeat is no sign that states still come
+                on_state(self._state)
 
         # Volatile, or the ten old states that MAVROS keeps would be replayed as news.
         self.listen(State, self._state_name, on_state, RELIABLE)
-        self.listen(ExtendedState, f"{self.config.topic}/extended_state", reports.on_other, RELIABLE)
+        self.listen(ExtendedState, f"{self.config.topic}/extended_state", on_extended_state, RELIABLE)
+
+    def settings_to_confirm(self) -> list[str]:
+        return px4_settings(self.config) + ardupilot_settings(self.config)
 
     def advertise(self) -> None:
         # The raw topic, since the frame of setpoint_velocity is a parameter of MAVROS that we cannot see.
-        self._publisher = self.node.create_publisher(PositionTarget, f"{self.config.topic}/setpoint_raw/local", NEWEST)
+        self._publisher = self.node.create_publisher(PositionTarget, self.command_topic, NEWEST)
 
     def send(self, uav: Array, yaw: float, time: float) -> None:
         world = twist(rotate_about_z(uav, yaw))
@@ -69,6 +80,5 @@ class Adapter(FlightAdapter):
         )
 
     def stand_by(self, time: float) -> None:
-        """PX4 refuses Offboard unless setpoints flow. In Guided, one would cut short the pilot's take-off."""
-        if not self._guided:
-            self.send(np.zeros(UAV_SIZE), 0, time)
+        """PX4 refuses Offboard unless setpoints flow."""
+        self.send(np.zeros(UAV_SIZE), 0, time)

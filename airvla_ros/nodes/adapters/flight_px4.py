@@ -3,12 +3,19 @@
 import math
 from typing import Any
 
-from px4_msgs.msg import OffboardControlMode, TrajectorySetpoint, VehicleControlMode, VehicleOdometry, VehicleStatus
+from px4_msgs.msg import (
+    OffboardControlMode,
+    TrajectorySetpoint,
+    VehicleControlMode,
+    VehicleLandDetected,
+    VehicleOdometry,
+    VehicleStatus,
+)
 
+from airvla_ros.control.hand_over import Mode
 from airvla_ros.control.watch import Watch
 from airvla_ros.data.odometry import from_px4, swapped
-from airvla_ros.nodes.adapters.base import FlightAdapter, ModeCallback, OdometryCallback
-from airvla_ros.nodes.adapters.mode import TwoReports
+from airvla_ros.nodes.adapters.base import FlightAdapter, ModeCallback, OdometryCallback, px4_settings
 from airvla_ros.nodes.shell import NEWEST, Shell
 from airvla_ros.spec.robot import Flight
 from airvla_ros.spec.signals import Array
@@ -18,16 +25,19 @@ _STATUS_DEADLINE = 1.6  # three periods at 2 Hz
 _ARMED, _OFFBOARD = 2, 14
 
 
-def _status_problem(status: Any) -> str:
+def _mode(status: Any, landed: bool) -> Mode:
+    # A failsafe changes the mode and keeps the pilot's choice, to which PX4 goes back as soon as it can.
+    failsafe = status.nav_state != status.nav_state_user_intention
+    on_ground = landed or not status.takeoff_time  # that time stands after a landing, until PX4 is disarmed
     if status.arming_state != _ARMED:
-        return "PX4 is not armed"
-    if not status.takeoff_time:  # on the ground, a climb in Offboard would be a take-off
-        return "PX4 has not taken off"
-    return "" if status.nav_state == _OFFBOARD else f"PX4 is not in Offboard mode (nav_state {status.nav_state})"
-
-
-def _control_problem(control: Any) -> str:
-    return "" if control.flag_control_offboard_enabled else "PX4 is not in Offboard mode"
+        problem = "PX4 is not armed"
+    elif on_ground:  # a climb in Offboard would be a take-off
+        problem = "PX4 has landed" if status.takeoff_time else "PX4 has not taken off"
+    elif failsafe:
+        problem = "PX4 is in a failsafe; the pilot must choose another mode than Offboard first"
+    else:
+        problem = "" if status.nav_state == _OFFBOARD else f"PX4 is not in Offboard mode (nav_state {status.nav_state})"
+    return Mode(problem, not failsafe and status.nav_state != _OFFBOARD, on_ground)
 
 
 class Adapter(FlightAdapter):
@@ -36,6 +46,9 @@ class Adapter(FlightAdapter):
         self.odometry_name = self._topic("out/vehicle_odometry", VehicleOdometry)
         self._status_name = self._topic("out/vehicle_status", VehicleStatus)
         self.mode_watch = Watch(self._status_name, _STATUS_DEADLINE)
+        self.command_topic = self._topic("in/trajectory_setpoint", TrajectorySetpoint)
+        self._status: Any = None
+        self._landed = False
 
     def _topic(self, name: str, kind: type) -> str:
         version = getattr(kind, "MESSAGE_VERSION", 0)
@@ -45,11 +58,38 @@ class Adapter(FlightAdapter):
         self.listen(VehicleOdometry, self.odometry_name, lambda message: callback(*from_px4(message)))
 
     def subscribe_mode(self, callback: ModeCallback) -> None:
-        # The status is capped at 5 Hz and the control mode at 50 Hz, so the latter tells of a takeover first.
-        reports = TwoReports(callback, _status_problem, _control_problem)
-        control_name = self._topic("out/vehicle_control_mode", VehicleControlMode)
-        self.listen(VehicleStatus, self._status_name, reports.on_main)
-        self.listen(VehicleControlMode, control_name, reports.on_other)
+        def on_status(status: Any) -> None:
+            self._status = status
+            callback(_mode(status, self._landed))
+
+        def on_land_detected(detected: Any) -> None:
+            before, self._landed = self._landed, detected.landed
+            if self._status is not None and before != self._landed:  # a repeat is no sign that statuses still come
+                on_status(self._status)
+
+        def on_control_mode(control: Any) -> None:
+            # The status is capped at 5 Hz and this at 50 Hz, so this tells of a takeover first.
+            if (
+                self._status is not None
+                and self._status.nav_state == _OFFBOARD
+                and not control.flag_control_offboard_enabled
+            ):
+                self._status = None
+                callback(Mode("PX4 is not in Offboard mode"))
+
+        self.listen(VehicleStatus, self._status_name, on_status)
+        for kind, name, take in (
+            (VehicleLandDetected, "out/vehicle_land_detected", on_land_detected),
+            (VehicleControlMode, "out/vehicle_control_mode", on_control_mode),
+        ):
+            self.listen(kind, self._topic(name, kind), take)
+
+    def settings_to_confirm(self) -> list[str]:
+        topic = self._topic("out/vehicle_land_detected", VehicleLandDetected)
+        unheard = not self.node.count_publishers(self.node.resolve_topic_name(topic))
+        return (
+            px4_settings(self.config) + [f"the pilot disarms after landing, since {topic} is not published"] * unheard
+        )
 
     def advertise(self) -> None:
         self._heartbeats, self._setpoints = (

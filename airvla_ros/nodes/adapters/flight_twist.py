@@ -13,6 +13,7 @@ from airvla_ros.transforms.frames import rotate_about_z
 class Adapter(FlightAdapter):
     def __init__(self, node: Shell, config: Flight) -> None:
         super().__init__(node, config)
+        self.command_topic = config.topic
         self._stamped = config.adapter == "twist_stamped"
 
     def advertise(self) -> None:

@@ -3,3 +3,4 @@ bool connected
 bool armed
 bool guided
 string mode
+uint8 system_status

@@ -6,4 +6,5 @@ float32[3] position
 float32[4] q
 uint8 velocity_frame
 float32[3] velocity
+float32[3] position_variance
 uint8 reset_counter
