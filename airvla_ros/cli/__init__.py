@@ -1,14 +1,17 @@
 """The `airvla` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
 import importlib
+import io
 import os
 import select
 import signal
 import sys
+from concurrent.futures import BrokenExecutor
 
 from cyclopts import App, CycloptsError
 
 from airvla_ros.spec.errors import REFUSED, InputError
+from airvla_ros.spec.stopping import interrupt_on_signals
 
 _COMMANDS = (
     "demo",
@@ -43,6 +46,9 @@ def _reader_has_left() -> bool:
 
 
 def main() -> None:
+    interrupt_on_signals()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a file's name need not be UTF-8
     # As plain text, since a Markdown parser would only slow `--help` down.
     app = App(
         name="airvla", help="Fly a vision-language-action policy on an aerial manipulator.", help_format="plaintext"
@@ -63,7 +69,9 @@ def main() -> None:
         if error.name not in _EXTRAS:
             raise
         reason = f"this needs {error.name}, which the extra [{_EXTRAS[error.name]}] installs"
-    except KeyboardInterrupt:
-        sys.exit(128 + signal.SIGINT)
+    except KeyboardInterrupt as interruption:
+        reason = f"stopped by {str(interruption) or 'SIGINT'}"
+    except BrokenExecutor:
+        reason = "a worker process was killed, perhaps for lack of memory"
     print(f"airvla: {reason}", file=sys.stderr)
     sys.exit(REFUSED)

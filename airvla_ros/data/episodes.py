@@ -1,5 +1,6 @@
 """Demonstrations: one HDF5 file an episode, in the AIR-VLA benchmark's layout, beside a `dataset.json`."""
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -39,6 +40,14 @@ class Episode:
         return self.labels.get("disturbed", np.zeros(len(self.action), bool))
 
 
+def new_file(path: Path) -> h5py.File:
+    """Unbuffered: HDF5 crashes the process if a full disk stops it from emptying a buffer as it closes a dataset."""
+    access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+    access.set_cache(0, 0, 0, 0)
+    access.set_sieve_buf_size(0)
+    return h5py.File(h5py.h5f.create(os.fsencode(path), fapl=access))
+
+
 def write_rows(episode: Episode, step_rate: float, file: h5py.File) -> None:
     """All but the images."""
     file[STATE] = episode.state.astype(np.float32)
@@ -57,7 +66,7 @@ def as_jpeg(rgb: Array) -> Array:
 
 def write_episode(episode: Episode, step_rate: float, path: Path) -> None:
     """A camera's frames are pixels, or an array of objects that `as_jpeg` made."""
-    with atomic(path) as draft, h5py.File(draft, "w") as file:
+    with atomic(path) as draft, new_file(draft) as file:
         for camera, frames in episode.images.items():
             name = f"{IMAGES}/{camera}_rgb"
             if frames.dtype == object:

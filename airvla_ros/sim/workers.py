@@ -2,10 +2,8 @@
 
 import atexit
 import functools
-import multiprocessing
 import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from typing import TypeVar
 
@@ -13,6 +11,7 @@ from airvla_ros.sim.cameras import Cameras
 from airvla_ros.sim.suites import pick_and_place
 from airvla_ros.sim.world import World
 from airvla_ros.spec.progress import progress
+from airvla_ros.spec.stopping import worker_pool
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -39,9 +38,8 @@ def map_on_cores(
     with ExitStack() as stack:
         results: Iterator[Result] = map(run, jobs)
         if workers > 1:
-            pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"))
-            stack.callback(pool.shutdown, cancel_futures=True)
-            results = pool.map(run, jobs)
+            pool = stack.enter_context(worker_pool(workers))
+            results = (future.result() for future in [pool.submit(run, job) for job in jobs])
         if meanwhile:
             meanwhile()
         return list(progress(results, label, len(jobs)))

@@ -1,20 +1,27 @@
 """Checked reading and atomic writing."""
 
+import errno
+import fcntl
 import os
+import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
 
 from airvla_ros.spec.errors import InputError
 
 MAX_DOCUMENT_BYTES = 256 * 1024
+_LOCK = ".held"  # in a draft's folder, and locked for as long as its writer lives
+_NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG
+_drafts: set[Path] = set()
 
 
 class Document(BaseModel):
@@ -34,13 +41,24 @@ class Document(BaseModel):
 D = TypeVar("D", bound=Document)
 
 
+class _Constructor(SafeConstructor):
+    def construct_scalar(self, node: Any) -> Any:
+        """JSON escapes an emoji as two halves, which YAML leaves apart."""
+        try:
+            return super().construct_scalar(node).encode("utf-16", "surrogatepass").decode("utf-16")
+        except UnicodeError as error:
+            raise ValueError(f"line {node.start_mark.line + 1} escapes half of a character") from error
+
+
 def read_tree(path: Path) -> Any:
     """Parse YAML 1.2, of which JSON is a subset. Duplicate keys are refused."""
     try:
         with path.open("rb") as file:
             if len(content := file.read(MAX_DOCUMENT_BYTES + 1)) > MAX_DOCUMENT_BYTES:
                 raise ValueError(f"larger than {MAX_DOCUMENT_BYTES // 1024} KB")
-        if (tree := YAML(typ="safe", pure=True).load(content)) is None:
+        yaml = YAML(typ="safe", pure=True)
+        yaml.Constructor = _Constructor
+        if (tree := yaml.load(content)) is None:
             raise ValueError("the file is empty")
         # A version is compared as it stands, where pydantic would convert any other quoted number.
         if isinstance(tree, dict) and isinstance(version := tree.get("format_version"), str) and version.isdecimal():
@@ -87,6 +105,14 @@ def read_document(kind: type[D], path: Path) -> D:
     return validate(kind, read_tree(path), path)
 
 
+def lfs_pointer(path: Path | str) -> str:
+    """The cause to give, if a file that could not be read is only Git LFS's note of it."""
+    with suppress(OSError), open(path, "rb") as file:
+        if file.read(23) == b"version https://git-lfs":
+            return "it is only a Git LFS pointer; run `git lfs pull`"
+    return ""
+
+
 def write_document(document: Document, path: Path) -> None:
     with atomic(path) as draft:
         draft.write_text(document.model_dump_json(indent=1) + "\n", encoding="utf-8")
@@ -95,13 +121,60 @@ def write_document(document: Document, path: Path) -> None:
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a draft path, for a file or a folder, that becomes `path` only if the block ends well."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    drafts = path.with_name(f".{path.name}.{os.getpid()}.draft")
-    drafts.mkdir(exist_ok=True)
-    try:
+    with draft_folder(path) as drafts:
         yield (draft := drafts / path.name)
         if draft.is_file():  # some writers make their files private, whatever the umask
             draft.chmod(drafts.stat().st_mode & 0o666)
         os.replace(draft, path)
+
+
+@contextmanager
+def draft_folder(path: Path) -> Iterator[Path]:
+    """A hidden folder beside `path`, for the length of the block. Those that killed writers left there are removed."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    for other in path.parent.glob(".*.draft"):
+        with suppress(OSError), (other / _LOCK).open("r+") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(other)
+    _drafts.add(folder := path.with_name(f".{path.name}.{secrets.token_hex(4)}.draft"))
+    try:
+        folder.mkdir()
+        with (folder / ".unheld").open("w") as lock:
+            with suppress(OSError):  # where there are no locks, nobody may take it for dead
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                os.rename(lock.name, folder / _LOCK)
+            yield folder
+    except Exception as error:
+        if code := no_room(error):
+            raise OSError(code, os.strerror(code), str(path)) from error
+        raise
     finally:
-        shutil.rmtree(drafts)
+        shutil.rmtree(folder, ignore_errors=True)
+        _drafts.discard(folder)
+
+
+def discard_drafts() -> None:
+    """This process's, when it must end without unwinding."""
+    for folder in list(_drafts):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def no_room(error: BaseException | None) -> int:
+    """The system's error number, if a full disk is behind it. Libraries quote it in errors of their own kinds."""
+    if error is None:
+        return 0
+    return next((code for code in _NO_ROOM if os.strerror(code) in str(error)), 0) or no_room(error.__context__)
+
+
+@contextmanager
+def exclusive(folder: Path, activity: str) -> Iterator[None]:
+    """Refuse a second process. The lock is on the folder itself, so nothing is left in it."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError as error:
+            raise InputError(f"another {activity} is writing to {folder}; try again when it has ended") from error
+        yield
+    finally:
+        os.close(descriptor)

@@ -2,18 +2,17 @@
 
 import gc
 import os
-import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 import onnx_ir as ir
 
 from airvla_ros.engines.engine import Reference
 from airvla_ros.engines.onnx_engine import OnnxEngine
-from airvla_ros.spec.bundle import REFERENCE_FILE, Bundle, GraphPrecision, graph_files, weights_of
+from airvla_ros.spec.bundle import MANIFEST_FILE, REFERENCE_FILE, Bundle, GraphPrecision, graph_files, weights_of
 from airvla_ros.spec.errors import InputError
+from airvla_ros.spec.files import draft_folder, exclusive
 from airvla_ros.training.lowering import lower
 
 _LARGEST_INLINE = 64 << 20  # bytes; weights beside the graph are mapped, not parsed, and may pass protobuf's 2 GB
@@ -43,13 +42,15 @@ def _write_graphs(bundle: Bundle, precision: GraphPrecision, folder: Path) -> No
 def export(bundle: Bundle, precision: GraphPrecision, threads: int = 0) -> float:
     """Make `precision` the bundle's default and return its relative error. A refused export changes nothing."""
     reference = Reference.load(bundle.file(REFERENCE_FILE))
-    with tempfile.TemporaryDirectory(prefix=".export", dir=bundle.folder) as scratch:
-        _write_graphs(bundle, precision, Path(scratch))
+    with exclusive(bundle.folder, "`airvla export`"), draft_folder(bundle.folder / "export") as scratch:
+        bundle = Bundle.open(bundle.folder)  # with what another export has added since
+        _write_graphs(bundle, precision, scratch)
         gc.collect()  # the traces hold the weights in cycles, and the check needs the memory
-        prefix, step = (Path(scratch, name) for name in graph_files(precision))
+        prefix, step = (scratch / name for name in graph_files(precision))
         error = reference.check(OnnxEngine(prefix, step, bundle.manifest, precision, threads=threads), precision)
-        names = sorted(os.listdir(scratch))
-        for name in names:
-            os.replace(Path(scratch, name), bundle.folder / name)
-    replace(bundle, manifest=bundle.manifest.model_copy(update={"precision": precision})).with_files(*names)
+        names = sorted(path.name for path in scratch.glob("[!.]*"))
+        # All is written before anything is replaced, so that a full disk leaves the bundle as it was.
+        Bundle(scratch, bundle.manifest.model_copy(update={"precision": precision})).with_files(*names)
+        for name in (*names, MANIFEST_FILE):
+            os.replace(scratch / name, bundle.folder / name)
     return error
