@@ -34,7 +34,7 @@ def command(
         seed: Of the sampler's noise.
         delay_ms: How long each inference takes on the bag's clock; by default as in the recorded flight, or 100.
         precision: The bundle's own by default.
-        velocity_tolerance: m/s. Each tolerance bounds the mean difference over any one second.
+        velocity_tolerance: m/s. Each tolerance bounds the mean difference over any one second; inf leaves it out.
         yaw_rate_tolerance: rad/s.
         joint_tolerance: rad.
         gripper_tolerance: In the finger joint's unit.

@@ -57,7 +57,10 @@ class Commands:
 
 @dataclass(frozen=True)
 class Tolerances:
-    """The largest mean difference allowed on any axis over any one second. The defaults depend on the reference."""
+    """The largest mean difference allowed on any axis over any one second. The defaults depend on the reference.
+
+    An infinite one leaves its axes out.
+    """
 
     velocity: float | None = None  # m/s
     yaw_rate: float | None = None  # rad/s
@@ -66,13 +69,14 @@ class Tolerances:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if value is not None and not 0 <= value < np.inf:
+            if value is not None and not value >= 0:
                 raise InputError(f"the tolerance for {name} must be zero or more, not {value}")
 
 
-AGAINST_A_REPLAY = Tolerances(velocity=0.01, yaw_rate=0.01, joints=0.01, gripper=0.001)
+# The gripper's are shares of its travel.
+AGAINST_A_REPLAY = Tolerances(velocity=0.01, yaw_rate=0.01, joints=0.01, gripper=0.025)
 # A flight drew other noise, at other moments.
-AGAINST_A_FLIGHT = Tolerances(velocity=0.15, yaw_rate=0.1, joints=0.15, gripper=0.015)
+AGAINST_A_FLIGHT = Tolerances(velocity=0.15, yaw_rate=0.1, joints=0.15, gripper=0.375)
 
 
 def _worst_second(ours: Track, theirs: Track, columns: slice, start: float) -> tuple[float, float]:
@@ -89,20 +93,32 @@ def _worst_second(ours: Track, theirs: Track, columns: slice, start: float) -> t
     return float(means.max()), float(times[ends[means.argmax()] - 1])
 
 
-def compare(ours: Commands, theirs: Commands, tolerances: Tolerances) -> tuple[dict[str, float], list[str]]:
-    """The differences by the names of `Tolerances`, and those that are regressions in words."""
+def compare(
+    ours: Commands, theirs: Commands, tolerances: Tolerances, travel: float
+) -> tuple[dict[str, float], list[str]]:
+    """The differences by the names of `Tolerances`, and those that are regressions in words.
+
+    What cannot be compared is a regression too. `travel` is the gripper's.
+    """
     defaults = AGAINST_A_REPLAY if theirs.replayed else AGAINST_A_FLIGHT
     # A flight commands the arm from its first chunk on. Until it has got going, the replay has a head start.
     start = 0 if theirs.replayed else max(track.times[0] for track in theirs.tracks if track) + _WINDOW / 2
     parts = (("uav", slice(3)), ("uav", slice(3, 4)), ("joints", slice(None)), ("gripper", slice(None)))
     differences, regressions = {}, []
     for name, (track, columns) in zip((part.name for part in fields(Tolerances)), parts, strict=True):
-        if getattr(theirs, track):
-            difference, time = _worst_second(getattr(ours, track), getattr(theirs, track), columns, start)
-            differences[name] = min(difference, 1e9)  # JSON has no infinity
-            allowed = getattr(defaults if getattr(tolerances, name) is None else tolerances, name)
-            if not difference <= allowed:
-                regressions.append(f"{name} is off by {difference:.3g} at {time:.1f} s; the tolerance is {allowed:g}")
+        if (allowed := getattr(tolerances, name)) is None:
+            allowed = getattr(defaults, name) * (travel if name == "gripper" else 1)
+        if allowed == np.inf:
+            continue
+        if not (getattr(theirs, track).times >= start).any():
+            regressions.append(f"{name} was not compared: the reference has no commands for it, or too few")
+            continue
+        difference, time = _worst_second(getattr(ours, track), getattr(theirs, track), columns, start)
+        differences[name] = min(difference, 1e9)  # JSON has no infinity
+        if not difference <= allowed:
+            regressions.append(f"{name} is off by {difference:.3g} at {time:.1f} s; the tolerance is {allowed:g}")
+    if not (differences or regressions):
+        regressions.append("nothing was compared, since every tolerance is infinite")
     if theirs.replayed and abs((end := ours.uav.times[-1]) - theirs.uav.times[-1]) > 0.1:
         regressions.append(f"this run lasts {end:.1f} s, and the earlier one {theirs.uav.times[-1]:.1f} s")
     return differences, regressions

@@ -67,7 +67,8 @@ def replay(path: Path, options: Options, against: Path | None = None, out: Path 
                 raise bag.refusal("usable commands to compare with")
     result = _summary(trace, time.perf_counter() - started) | {"delay_ms": 1000 * delay, "warnings": warnings}
     if against:
-        result["differences"], result["regressions"] = compare(trace.commands, recorded, options.tolerances)
+        travel = abs(config.gripper.open - config.gripper.closed)
+        result["differences"], result["regressions"] = compare(trace.commands, recorded, options.tolerances, travel)
     with atomic(out / _PAGE_FILE) as draft:
         subject = {"bag": path, "against": against, "engine": policy.engine.description, **asdict(options)}
         draft.write_text(render(subject, result, trace, recorded, config), encoding="utf-8")
