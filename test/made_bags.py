@@ -66,7 +66,7 @@ def hover(seconds=2.0, start=START, size=(32, 24), instruction=INSTRUCTION):
             yield from ((time, f"/camera/{name}/image_raw", image(time, pixels)) for name, pixels in views.items())
 
 
-def write_bag(path, messages, storage="mcap", compression=None):
+def write_bag(path, messages, storage="mcap", compression=None, types=TYPES):
     writer = Writer(path, version=8, storage_plugin=StoragePlugin[storage.upper()])
     if compression:
         writer.set_compression(compression, CompressionFormat.ZSTD)
@@ -75,8 +75,8 @@ def write_bag(path, messages, storage="mcap", compression=None):
         for time, topic, message in messages:
             kind = message.__msgtype__
             if topic not in connections:
-                connections[topic] = writer.add_connection(topic, kind, typestore=TYPES)
-            writer.write(connections[topic], round(time * 1e9), TYPES.serialize_cdr(message, kind))
+                connections[topic] = writer.add_connection(topic, kind, typestore=types)
+            writer.write(connections[topic], round(time * 1e9), types.serialize_cdr(message, kind))
     return path
 
 

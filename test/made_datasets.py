@@ -13,6 +13,9 @@ import pyarrow.parquet as pq
 import pytest
 from made_bags import INSTRUCTION, START, header, image, joint_state, make, odometry, write_bag
 from point_mass import CONFIG, JOINTS, POSE
+from rosbags.typesys import Stores, get_types_from_msg, get_typestore
+
+from airvla_ros.spec.robot import RobotConfig
 
 SAMPLES = Path(__file__).parents[2] / "shared" / "data"
 needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason="../shared/data is absent")
@@ -74,11 +77,12 @@ def write_benchmark(root, episodes=1, rows=None):
     return root
 
 
-def write_video(path, pictures, key_every):
+def write_video(path, pictures, key_every, codec="libx264", **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(path, "w") as container:
-        options = {"g": str(key_every), "crf": "8", "preset": "superfast", "sc_threshold": "0", "threads": "1"}
-        stream = container.add_stream("libx264", RATE, options, pix_fmt="yuv420p")
+        options = {"g": str(key_every), "crf": "8", "threads": "1"} | options
+        options |= {"preset": "superfast", "sc_threshold": "0"} if codec == "libx264" else {}
+        stream = container.add_stream(codec, RATE, options, pix_fmt="yuv420p")
         stream.height, stream.width, _ = pictures[0].shape
         for pixels in pictures:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
@@ -146,6 +150,31 @@ def write_lerobot_v3(root, episodes=2):
     return describe(root, conventions="airvla")
 
 
+def edit_json(path, change):
+    path.write_text(json.dumps(change(json.loads(path.read_text()))))
+
+
+def edit_table(path, **columns):
+    pq.write_table(pa.table(pq.read_table(path).to_pydict() | columns), path)
+
+
+def write_tables(root, states, actions, state_names=None, action_names=None):
+    """One LeRobot episode of any columns, with its images in the table."""
+    _write_info(root, "v2.1", "image")
+    features = {
+        key: {"dtype": "float32", "shape": [rows.shape[1]], "names": names}
+        for key, rows, names in (("observation.state", states, state_names), ("action", actions, action_names))
+    }
+    features["observation.images.wrist"] = {"dtype": "image", "shape": [16, 32, 3]}
+    edit_json(root / "meta/info.json", lambda info: info | {"features": features})
+    view = {"bytes": cv2.imencode(".png", picture(0))[1].tobytes(), "path": ""}
+    table = _table(0, states, actions).append_column("observation.images.wrist", pa.array([view] * len(states)))
+    pq.write_table(table, root / "data/chunk-000/episode_000000.parquet")
+    (root / "meta/episodes.jsonl").write_text(json.dumps({"episode_index": 0, "length": len(states)}))
+    (root / "meta/tasks.jsonl").write_text(json.dumps({"task_index": 0, "task": INSTRUCTION}))
+    return root
+
+
 def _odometry(time):
     message = odometry(START + time)
     pose, twist = message.pose.pose, message.twist.twist
@@ -172,6 +201,61 @@ def flight(seconds=SECONDS, compressed=False, state_at=state):
         view = (_jpeg if compressed else image)(START + time, picture(time))
         messages += [(START + time, f"/camera/{camera}/image_raw", view) for camera in CAMERAS]
     return sorted(messages, key=lambda message: message[0])
+
+
+def _in_ned(message):
+    place, turn, speed = message.pose.pose.position, message.pose.pose.orientation, message.twist.twist.linear
+    place.x, place.y, place.z, speed.y, speed.z = place.y, place.x, -place.z, -speed.y, -speed.z
+    half = math.pi / 4 - math.atan2(turn.z, turn.w)
+    turn.z, turn.w = math.sin(half), math.cos(half)
+
+
+PX4_TYPES = get_typestore(Stores.ROS2_JAZZY)
+_PX4_FIELDS = (
+    "uint64 timestamp, uint64 timestamp_sample, uint8 pose_frame, float32[3] position, float32[4] q,"
+    " uint8 velocity_frame, float32[3] velocity, float32[12] rates_and_variances, uint8 reset_counter, int8 quality"
+)
+PX4_TYPES.register(get_types_from_msg(_PX4_FIELDS.replace(", ", "\n"), "px4_msgs/msg/VehicleOdometry"))
+
+
+def _in_px4s_own(stamp, message):
+    place, turn, speed = message.pose.pose.position, message.pose.pose.orientation, message.twist.twist.linear
+    place, speed = (np.float32([part.x, part.y, part.z]) for part in (place, speed))
+    micro, attitude = round(stamp * 1e6), np.float32([turn.w, 0, 0, turn.z])
+    fields = micro, micro, 1, place, attitude, 3, speed, np.zeros(12, np.float32), 0, 0
+    return PX4_TYPES.types["px4_msgs/msg/VehicleOdometry"](*fields)
+
+
+def with_odometry(messages, kind, ned=False, frame="odom"):
+    """`flight`'s messages, with the odometry as a mocap system or an autopilot publishes it."""
+    for stamp, topic, message in messages:
+        if topic != "/odom":
+            yield stamp, topic, message
+            continue
+        message.header.frame_id = frame
+        if ned or kind == "px4":
+            _in_ned(message)
+        pose = make("geometry_msgs/PoseStamped", message.header, message.pose.pose)
+        if kind == "ardupilot":  # on a clock of its own, with a velocity in the world's frame
+            pose.header, twist, time = header(stamp - START + 50), message.twist.twist, stamp - START
+            twist.linear.x, twist.linear.y, twist.linear.z = (position(time + 1e-3) - position(time)) / 1e-3
+            yield stamp, "/ap/twist/filtered", make("geometry_msgs/TwistStamped", pose.header, twist)
+        yield (
+            stamp,
+            *{
+                "odometry": (topic, message),
+                "pose": (topic, pose),
+                "mavros": ("/mavros/local_position/odom", message),
+                "ardupilot": ("/ap/pose/filtered", pose),
+                "px4": ("/fmu/out/vehicle_odometry_v1", _in_px4s_own(stamp, message)),
+            }[kind],
+        )
+
+
+def config_for(kind, **keys):
+    if kind in ("odometry", "pose"):
+        return CONFIG.model_copy(update={"flight": CONFIG.flight.model_copy(update={"odometry_type": kind} | keys)})
+    return RobotConfig.load(kind)
 
 
 def observations():

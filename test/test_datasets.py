@@ -258,13 +258,6 @@ def test_a_wrong_description_is_refused(keys, cause, tmp_path):
         open_dataset(made.describe(made.write_lerobot_v3(tmp_path / "data"), **keys))
 
 
-def test_units_that_do_not_fit_the_numbers_are_doubted(tmp_path):
-    wrong = AIRVLA_RECORDED.model_dump(exclude={"cameras"}) | {"yaw_unit": "rad", "step_rate": 40}
-    warnings = " ".join(open_dataset(made.describe(made.write_lerobot_v2(tmp_path / "v2"), conventions=wrong)).warnings)
-    for doubt in ("recorded at 20 Hz", "gripper's state runs from 0 to 1", "check uav_action and yaw_unit"):
-        assert doubt in warnings
-
-
 @needs_samples
 def test_the_benchmarks_own_files():
     dataset = open_dataset(SAMPLES / "airvla_hdf5")

@@ -20,6 +20,9 @@ TILES = {
     "uyvy": [[U, Y, V, Y]] * 2,
     "yuv422_yuy2": [[Y, U, Y, V]] * 2,
     "yuyv": [[Y, U, Y, V]] * 2,
+    "8UC3": [[B, G, R] * 2] * 2,
+    "8UC4": [[B, G, R, 7] * 2] * 2,
+    "RGB8": [[R, G, B] * 2] * 2,
     "bayer_rggb8": [[R, G], [G, B]],
     "bayer_bggr8": [[B, G], [G, R]],
     "bayer_gbrg8": [[G, B], [R, G]],
@@ -38,6 +41,23 @@ def test_every_encoding_gives_true_colour(encoding, padding):
     pixels = tiled(encoding, TILES[encoding], padding).rgb()
     assert pixels.shape == (6, 8, 3)
     assert np.abs(fit_square(pixels, 8, "area")[1:7].astype(int) - COLOUR).max() <= 3
+
+
+@pytest.mark.parametrize("padding", [0, 4])
+@pytest.mark.parametrize(("encoding", "pair", "rows"), [("nv12", (U, V), 3), ("nv21", (V, U), 3), ("nv24", (U, V), 12)])
+def test_planar_encodings_give_true_colour(encoding, pair, rows, padding):
+    stride = 8 + padding
+    data = bytes([Y] * stride * 6 + list(pair) * (stride * rows // 2))
+    for step in (stride, len(data) // 6):
+        assert np.abs(RawImage(encoding, 8, 6, step, data).rgb().astype(int) - COLOUR).max() <= 3
+
+
+def test_a_jpeg_in_a_raw_image_a_tiff_and_an_unset_step():
+    pixels = np.full((16, 16, 3), COLOUR[::-1], np.uint8)
+    jpeg, tiff = (cv2.imencode(kind, pixels)[1].tobytes() for kind in (".jpg", ".tiff"))
+    raw = RawImage("mjpeg", 16, 16, 0, jpeg), RawImage("bgr8", 16, 16, 0, pixels.tobytes())
+    for image in (*raw, CompressedImage("bgr8; tiff compressed bgr8", tiff)):
+        assert np.abs(image.rgb().astype(int) - COLOUR).max() <= 3
 
 
 def test_mono_is_grey():
@@ -87,6 +107,8 @@ JPEG = cv2.imencode(".jpg", np.random.default_rng(0).integers(0, 256, (64, 64, 3
         (RawImage("16UC1", 2, 2, 4, bytes(8)), "16UC1"),
         (RawImage("rgb8", 0, 0, 0, b""), "0x0"),
         (RawImage("yuyv", 3, 1, 6, bytes(6)), "even width"),
+        (RawImage("nv12", 4, 4, 4, bytes(16)), "16 bytes"),
+        (CompressedImage("h264", bytes(10)), "h264 video"),
         (CompressedImage("jpeg", bytes(10)), "not a usable JPEG"),
         (CompressedImage("jpeg", JPEG[: len(JPEG) // 2]), "cut short"),
         (CompressedImage("16UC1; compressedDepth png", JPEG), "depth"),

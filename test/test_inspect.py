@@ -94,7 +94,7 @@ def test_a_bundle_with_its_damaged_file_named(tmp_path):
     assert "vocabulary.txt is damaged" in warning
 
 
-@pytest.mark.parametrize(("name", "cause"), [("absent", "does not exist"), ("old.bag", "ROS 1"), (".", "holds no")])
+@pytest.mark.parametrize(("name", "cause"), [("absent", "does not exist"), ("old.bag", "ROS 1"), (".", "ROS 1 bags")])
 def test_anything_else_is_refused(tmp_path, name, cause):
     (tmp_path / "old.bag").write_text("#ROSBAG V2.0")
     with pytest.raises(InputError, match=cause):

@@ -86,7 +86,7 @@ def test_the_actions_are_the_policys_and_the_commands_are_limited(first):
 
 def test_another_model_and_swapped_cameras_fail_the_helper(bag, first, tmp_path):
     statistics = Bundle.open("nano").manifest.action_normalisation
-    shifted = {"centre": [value + 0.05 for value in statistics.centre], "scale": statistics.scale}
+    shifted = {"centre": np.add(statistics.centre, [0.05] * 11 + [0]).tolist(), "scale": statistics.scale}
     swapped = {"drone": {"topic": WRIST}, "wrist": {"topic": "camera/drone/image_raw"}}
     assert assert_replay_matches(bag, first["run"], tmp_path / "same")["differences"]["joints"] < 1e-5
     for options in (
@@ -103,21 +103,43 @@ def test_against_the_commands_recorded_in_the_bag(run, first, error):
     for time, message in messages_of(first["bag"], "/replay/cmd_vel"):
         message.twist.linear.y += error
         commands.append((time, "/airvla/cmd_vel", message))
-    result = run([*hover(), *commands], against="itself")
+    result = run([*hover(), *commands], against="itself", tolerances=Tolerances(joints=np.inf, gripper=np.inf))
     assert result["differences"]["velocity"] == pytest.approx(error, abs=0.02)
     assert len(result["regressions"]) == bool(error)
+
+
+def test_what_cannot_be_compared_fails(run, first):
+    grips = [
+        (time, "/airvla/gripper_command", sent) for time, sent in messages_of(first["bag"], "/replay/joint_command")
+    ]
+    result = run([*hover(), *grips], against="itself")
+    assert list(result["differences"]) == ["gripper"]
+    assert [text.split(" was not compared")[0] for text in result["regressions"]] == ["velocity", "yaw_rate", "joints"]
+
+
+def test_the_grippers_tolerance_follows_its_travel_and_a_glimpse_is_no_reference():
+    def series(gripper, ticks=100, replayed=True):
+        commands = Commands(replayed=replayed)
+        for tick in range(ticks):
+            commands.add(tick / 50, Command(np.zeros(4), np.zeros(7), gripper))
+        return commands
+
+    assert not compare(series(0.01), series(0), Tolerances(), travel=0.8)[1]
+    assert "gripper is off" in compare(series(0.0005), series(0), Tolerances(), travel=0.01)[1][0]
+    assert len(compare(series(0), series(0, ticks=10, replayed=False), Tolerances(), travel=0.04)[1]) == 4
+    assert "nothing was compared" in compare(series(0), series(0), Tolerances(*[np.inf] * 4), travel=0.04)[1][0]
 
 
 def test_a_short_fault_in_a_long_run_is_a_regression_and_so_is_a_shorter_run():
     def series(ticks, fault=0.0):
         commands = Commands(replayed=True)
         for tick in range(ticks):
-            commands.add(tick / 50, Command(np.array([0, 0, 0, fault * (5000 <= tick < 5010)])))
+            commands.add(tick / 50, Command(np.array([0, 0, 0, fault * (5000 <= tick < 5010)]), np.zeros(7), 0.0))
         return commands
 
-    assert "yaw_rate is off" in compare(series(9000, 0.2), series(9000), Tolerances())[1][0]
-    assert not compare(series(9000, 0.2), series(9000), Tolerances(yaw_rate=0.05))[1]
-    assert "lasts" in compare(series(4000), series(9000), Tolerances())[1][0]
+    assert "yaw_rate is off" in compare(series(9000, 0.2), series(9000), Tolerances(), 0.04)[1][0]
+    assert not compare(series(9000, 0.2), series(9000), Tolerances(yaw_rate=0.05), 0.04)[1]
+    assert "lasts" in compare(series(4000), series(9000), Tolerances(), 0.04)[1][0]
 
 
 def test_inference_takes_as_long_as_it_did_in_the_recorded_flight(run, first):
@@ -164,8 +186,11 @@ def test_compressed_views_in_a_namespace(run, tmp_path):
     messages = list(itertools.starmap(compressed, hover(1)))
     config = config_with(tmp_path / "config.yaml", cameras={"wrist": {"topic": WRIST[1:], "compressed": True}})
     assert run(messages, namespace="uav", config=config)["actions_sha256"] == run(hover(1))["actions_sha256"]
-    with pytest.raises(InputError, match="is a sensor_msgs/msg/CompressedImage"):
-        run(messages, namespace="uav")
+    config = config_with(
+        tmp_path / "wrong.yaml", cameras={"wrist": {"topic": "odom"}}, joint_states={"topic": WRIST[1:]}
+    )
+    with pytest.raises(InputError, match="is a sensor_msgs/msg/CompressedImage, not a sensor_msgs/msg/JointState"):
+        run(messages, namespace="uav", config=config)
 
 
 def test_the_black_boxs_observations_stand_in_for_the_sensors(run):

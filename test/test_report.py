@@ -21,6 +21,7 @@ from airvla_ros.evaluation.scoring import evaluate
 from airvla_ros.evaluation.trials import Trial, deal, fumbles
 from airvla_ros.sim.suites import SUITES, pick_and_place
 from airvla_ros.sim.tasks import Task
+from airvla_ros.spec.bundle import Bundle
 from airvla_ros.spec.errors import InputError
 
 MARKUP = '<script>alert("banana")</script>'
@@ -135,7 +136,8 @@ def test_a_policy_s_page_has_both_figures_and_lists_what_it_refused_as_text(tmp_
     monkeypatch.setattr(Trial, "task", task)
     monkeypatch.setattr(Task, "time_limit", 1.5)
     monkeypatch.setattr(rollouts, "_FUMBLE_SECONDS", 2)
-    conditions = Conditions(str(random_bundle(tmp_path / "<img src=x>").folder), expert=2)
+    fitting = Bundle.open("nano").manifest.model_dump(include={"state_normalisation", "action_normalisation"})
+    conditions = Conditions(str(random_bundle(tmp_path / "<img src=x>", **fitting).folder), expert=2)
     result = evaluate(conditions, deal(None, "pick_and_place", 3, 0), 1, tmp_path)
     assert (result["episodes"], result["refused"]) == (3, 1)
     assert result["suites"]["base"]["expert_weights"]["approaching"] == [0, 1, 0]

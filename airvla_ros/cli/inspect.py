@@ -14,7 +14,8 @@ def command(path: Path, *, config: str | None = None, json: Json = False) -> Non
 
     Args:
         path: A folder, one file of a bag, an episode, a dataset.json, or the name of a shipped model.
-        config: The aircraft's YAML file, or the name of a shipped one. With it, a bag is shown as a dataset.
+        config: The aircraft's YAML file, or the name of a shipped one. With it, a bag is shown as a dataset,
+            and a dataset or a bundle is checked against its limits.
     """
     from airvla_ros.data.inspection import inspect
     from airvla_ros.spec.robot import RobotConfig

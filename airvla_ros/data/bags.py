@@ -26,6 +26,14 @@ def all_types() -> Typestore:
     return types
 
 
+@functools.lru_cache(8)
+def types_defining(name: str, definition: str) -> Typestore:
+    """For a message of another package, whose layout differs from release to release."""
+    types = get_typestore(Stores.EMPTY)
+    types.register(get_types_from_msg(definition, name))
+    return types
+
+
 @contextmanager
 def bag_writer(path: Path) -> Iterator[Write]:
     """An MCAP bag, which appears at `path` once it is whole."""

@@ -1,62 +1,59 @@
 """Demonstrations of any format, checked once and then read from disk as they are needed."""
 
 from collections.abc import Collection
-from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
-
-from airvla_ros.data.description import describe, request_for_conventions
-from airvla_ros.data.doubts import still_columns, unlikely_units
+from airvla_ros.data.columns import Columns
+from airvla_ros.data.description import Description, describe, request_for_conventions
+from airvla_ros.data.doubts import slow_flight, still_columns
 from airvla_ros.data.episodes import Episode
+from airvla_ros.data.examination import Examination
 from airvla_ros.data.formats.source import open_source
-from airvla_ros.data.formats.stored import StoredEpisode
+from airvla_ros.data.formats.stored import Piece, Source, StoredEpisode, named_as_no_camera
+from airvla_ros.data.mending import Mender, Mends
 from airvla_ros.data.spread import Spread
-from airvla_ros.spec.conventions import UAV_SIZE, Conventions
+from airvla_ros.spec.conventions import UAV_SIZE, Conventions, StatedConventions
 from airvla_ros.spec.errors import InputError
+from airvla_ros.spec.plausibility import Contradiction
 from airvla_ros.spec.progress import progress
 from airvla_ros.spec.robot import RobotConfig
-from airvla_ros.transforms.actions import least_scales, unwrap_yaw
+from airvla_ros.transforms.actions import least_scales
 
-_UAV_NAMES = ("x", "y", "z", "yaw")
 _QUIET_EPISODES = 200  # fewer are checked before a progress bar could be read
+_RATE_SLACK = 0.1
+_CONFIG_KEYS = {"joint": "arm.joints", "action": "arm.joints", "uav": "limits.speed", "yaw": "limits.yaw_rate"}
+
+
+class _Entry(NamedTuple):
+    stored: StoredEpisode
+    start: int
+    mends: Mends | None
 
 
 class Dataset:
     """It holds no open file, so it can be handed to worker processes."""
 
     def __init__(self, path: Path, config: RobotConfig | None = None, scratch: Path | None = None) -> None:
-        """Its units may be unknown.
+        """Its units may be unknown. If they are known and its numbers contradict them, it is refused.
 
         `scratch` is for a look at it: nothing is written elsewhere, no image may be read, and it may be empty.
         """
         self.path, self._file, description = describe(path)
         source = open_source(self.path, description, self._file, config, scratch)
-        self.format, self.warnings, self.step_rate = source.format, list(source.warnings), source.step_rate
-        surplus = [name for name in description.rename_cameras if name not in source.cameras]
-        if surplus and source.cameras:
-            raise InputError(f"{self._file} renames '{surplus[0]}'; the cameras are {', '.join(source.cameras)}")
-        self._stored_names = {description.rename_cameras.get(name, name): name for name in source.cameras}
-        if len(self._stored_names) < len(source.cameras):
-            raise InputError(f"{self._file}: rename_cameras gives two cameras one name")
-        self.cameras = tuple(self._stored_names)
-        self.known_conventions: Conventions | None = None
-        if source.state_names or source.conventions:  # else nothing could be read, and that is the cause to give
-            self.known_conventions = description.complete(self.cameras, self.step_rate, self._file)
-        if self.known_conventions is None and source.conventions:
-            self.known_conventions = source.conventions.model_copy(update={"cameras": self.cameras})
-        self._relative = False
+        self.format, self.warnings, self.skipped = source.format, list(source.warnings), list(source.skipped)
+        self.step_rate = description.recorded_rate or source.step_rate
         self.state_names, self.action_names = source.state_names, source.action_names
-        if self.known_conventions:
-            self._adopt(self.known_conventions)
+        self._name_cameras(source.cameras, description.rename_cameras)
+        self._mender = self._adopt(source, description)
+        self.known_conventions = self._mender.conventions if self._mender else None
         self.lengths: list[int] = []
         self.instructions: list[str] = []
         self.labels: frozenset[str] = frozenset()  # those that every episode has
         self.state_spread, self.action_spread = Spread(), Spread()
-        self._episodes: list[StoredEpisode] = []
-        self.skipped = list(source.skipped)
-        self._survey(source.episodes)
-        if not self._episodes and scratch is None:
+        self._entries: list[_Entry] = []
+        self._survey(source, source.config or config, description.bags.joint_unit)
+        if not self._entries and scratch is None:
             raise InputError(": ".join([f"{self.path} holds no usable episode", *self.skipped[:1]]))
 
     @property
@@ -67,72 +64,114 @@ class Dataset:
         if len(self.action_names) != UAV_SIZE + len(self.state_names):
             raise InputError(
                 f"{self.path} has states of {len(self.state_names)} values and actions of {len(self.action_names)};"
-                " an aerial manipulator's action is four UAV values and then a state"
+                " an aerial manipulator's action is four UAV values and then a state.\nIf those are among the columns,"
+                f" write conventions with their joint_names to {self._file}"
             )
         raise request_for_conventions(self._file, self.state_names, self.step_rate is not None)
 
     def __len__(self) -> int:
-        return len(self._episodes)
+        return len(self._entries)
 
     def read(
         self, index: int, frames: slice = slice(None), images: bool = True, labels: Collection[str] = ()
     ) -> Episode:
         """Of the `labels` that are asked for, those that this episode has."""
         cameras = {name: self._stored_names[name] for name in self.cameras} if images else {}
-        return self._mended(self._episodes[index].read(frames, cameras, labels))
+        stored, start, mends = self._entries[index]
+        rows = range(start, start + self.lengths[index])[frames]
+        episode = stored.read(slice(rows.start, rows.stop, rows.step) if stored.pieces else frames, cameras, labels)
+        state, action = episode.state, episode.action
+        if mender := self._mender:
+            state, action = mender.arranged(state, action)
+            action = mender.absolute(state, action)
+            if mends:
+                mends.apply(state, action, rows, mender.stated.gripper.closed)
+        return Episode(self.instructions[index], episode.images, state, action, episode.labels)
 
-    def _adopt(self, conventions: Conventions) -> None:
-        if missing := [name for name in conventions.cameras if name not in self.cameras]:
+    def _name_cameras(self, stored: tuple[str, ...], renames: dict[str, str]) -> None:
+        if (surplus := [name for name in renames if name not in stored]) and stored:
+            raise InputError(f"{self._file} renames '{surplus[0]}'; the cameras are {', '.join(stored)}")
+        self._stored_names = {renames.get(name, name): name for name in stored}
+        if len(self._stored_names) < len(stored):
+            raise InputError(f"{self._file}: rename_cameras gives two cameras one name")
+        self.cameras = tuple(self._stored_names)
+
+    def _adopt(self, source: Source, description: Description) -> Mender | None:
+        if not source.state_names:  # nothing could be read, and that is the cause to give
+            return None
+        views = tuple(name for name in self.cameras if source.config or not named_as_no_camera(name))
+        stated = description.complete(views, self.step_rate, self._file)
+        if stated is None and source.conventions:
+            stated = StatedConventions.model_validate(dict(source.conventions) | {"cameras": views})
+        if missing := [name for name in (stated.cameras if stated else ()) if name not in self.cameras]:
             raise InputError(
                 f"{self._file} names the camera '{missing[0]}'; the data's are {', '.join(self.cameras) or 'none'}"
             )
-        if self.step_rate and abs(conventions.step_rate / self.step_rate - 1) > 0.01:
-            self.warnings.append(
-                f"step_rate is {conventions.step_rate:g}, but it was recorded at {self.step_rate:g} Hz"
+        used = stated.cameras if stated else views
+        left_out = [name for name in self.cameras if name not in (*views, *used)]
+        self.warnings += [f"{name} is named as no camera, and is left out unless cameras lists it" for name in left_out]
+        self.cameras = used
+        if stated is None:
+            return None
+        if self.step_rate and abs(stated.step_rate / self.step_rate - 1) > _RATE_SLACK:
+            raise InputError(
+                f"{self._file}: step_rate is {stated.step_rate:g}, but it was recorded at {self.step_rate:g} Hz; leave"
+                " step_rate out, or set recorded_rate if the data's own is wrong"
             )
-        self.cameras, self.step_rate = conventions.cameras, conventions.step_rate
-        self.state_names, self.action_names = conventions.state_fields, (*_UAV_NAMES, *conventions.state_fields)
-        # Each row is relative to its own frame, and a chunk's rows to its first, so no model could use them as is.
-        self._relative = conventions.joint_action == "relative"
-        self.known_conventions = conventions.model_copy(update={"joint_action": "absolute"})
+        try:
+            listed = description.state_columns, description.action_columns
+            columns = Columns.find(stated, source.state_names, source.action_names, *listed)
+        except InputError as error:
+            raise InputError(f"{self._file}: {error}") from error
+        self.step_rate = stated.step_rate
+        self.state_names, self.action_names = stated.state_fields, stated.action_fields
+        return Mender(stated, columns, description.squeeze and not source.config)  # a bag's actions come squeezed
 
-    def _mended(self, episode: Episode) -> Episode:
-        if self.known_conventions is None:
-            return episode
-        action = unwrap_yaw(episode.action, self.known_conventions)
-        if self._relative:
-            action[:, UAV_SIZE:-1] += episode.state[:, :-1]
-        return replace(episode, action=action)
-
-    def _survey(self, candidates: list[StoredEpisode]) -> None:
-        unwrapped = 0
-        cameras = [self._stored_names[name] for name in self.cameras]
+    def _survey(self, source: Source, config: RobotConfig | None, bags_unit: str) -> None:
+        examination = None
+        if mender := self._mender:
+            examination = Examination(mender, config, bags_unit if source.config else mender.stated.joint_unit)
+        cameras, candidates = [self._stored_names[name] for name in self.cameras], source.episodes
         many = len(candidates) > _QUIET_EPISODES
         for stored in progress(candidates, "Checking", len(candidates)) if many else candidates:
             try:
-                recorded = stored.check(cameras, len(self.state_names), len(self.action_names))
+                episode = stored.check(cameras, len(source.state_names), len(source.action_names))
+                state, action, mends = episode.state, episode.action, None
+                if examination:
+                    state, action, mends = examination.add(stored.name, state, action)
             except InputError as error:
                 self.skipped.append(str(error))
                 continue
-            episode = self._mended(recorded)
-            unwrapped += int(np.count_nonzero(episode.action[:, 3:4] != recorded.action[:, 3:4]))
-            self.labels = self.labels.intersection(episode.labels) if self._episodes else frozenset(episode.labels)
-            self._episodes.append(stored)
-            self.lengths.append(len(episode.action))
-            self.instructions.append(episode.instruction)
-            self.state_spread.add(episode.state)
-            self.action_spread.add(episode.action)
+            self.labels = self.labels.intersection(episode.labels) if self._entries else frozenset(episode.labels)
+            for start, stop, instruction in stored.pieces or [Piece(0, len(action), episode.instruction)]:
+                self._entries.append(_Entry(stored, start, mends))
+                self.lengths.append(stop - start)
+                self.instructions.append(instruction)
+            self.state_spread.add(state)
+            self.action_spread.add(action)
         self.warnings += [f"skipped: {reason}" for reason in self.skipped]
-        self.warnings += [f"yaw steps that crossed ±180 degrees were unwrapped: {unwrapped}"] * bool(unwrapped)
-        self.warnings += self._doubts() if self._episodes else []
+        if examination:
+            if found := next(examination.contradictions(self.state_spread, self.action_spread), None):
+                raise InputError(f"{self.path}: {found.finding}.\n{self._advice(found, bool(source.config))}")
+            self.warnings += examination.warnings
+        self.warnings += self._doubts() if self._entries else []
+
+    def _advice(self, found: Contradiction, for_bags: bool) -> str:
+        if not for_bags:
+            return f"Set {found} {'in' if found.key.endswith('_columns') else 'under conventions in'} {self._file}"
+        if found.key == "joint_unit":
+            return f"Set bags.{found} in {self._file}"
+        key = _CONFIG_KEYS.get(found.key.partition("_")[0], "gripper.open and gripper.closed")
+        return f"Check {key} in the config"
 
     def _doubts(self) -> list[str]:
         conventions = self.known_conventions
         least = least_scales(conventions) if conventions else None
+        speed = conventions and slow_flight(self.action_spread, conventions)
         return [
             *still_columns("state", self.state_names, self.state_spread, None if least is None else least[UAV_SIZE:]),
             *still_columns("action", self.action_names, self.action_spread, least),
-            *(unlikely_units(self.state_spread, self.action_spread, conventions) if conventions else ()),
+            *([f"the aircraft flies no faster than {speed:.2g} m/s; check uav_action"] if speed else []),
         ]
 
 

@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, PositiveFloat
 
-from airvla_ros.spec.conventions import Conventions
+from airvla_ros.spec.conventions import StatedConventions
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.files import Document, read_document, validate
 from airvla_ros.spec.presets import PRESETS
@@ -24,7 +24,9 @@ class BagOptions(Document):
     config: str | None = None  # a file, relative to this one, or the name of a shipped config
     namespace: str = ""
     cameras: tuple[str, ...] = ()  # all that are found, if none is named
-    instruction: str | dict[str, str] = ""  # for all bags, or by a bag's name
+    instruction: str | dict[str, str] = ""  # for the bags that lack their own; or by a bag's name, in place of its own
+    joint_unit: Literal["rad", "deg"] = "rad"
+    failed_flights: bool = False  # whether what the policy flew up to a fault counts as a demonstration
     step_rate: Annotated[float, Field(ge=1, le=100)] = 10
     squeeze: bool = True  # a finger that stops short while closing was told to close
 
@@ -34,10 +36,14 @@ class Description(Document):
     data: Path | None = None  # relative to this file; its own folder by default
     conventions: dict[str, Any] | str | None = None  # the data may supply the cameras and the step rate
     rename_cameras: dict[str, str] = Field(default_factory=dict)  # from the data's name to the model's
+    state_columns: tuple[str | int, ...] = ()  # by name or number, where their names do not settle it
+    action_columns: tuple[str | int, ...] = ()
+    recorded_rate: PositiveFloat | None = None  # where the data's own is wrong
+    squeeze: bool = True  # where the gripper's action is only its measured position; as for bags
     lerobot: LeRobotOptions = LeRobotOptions()
     bags: BagOptions = BagOptions()
 
-    def complete(self, cameras: tuple[str, ...], step_rate: float | None, file: Path) -> Conventions | None:
+    def complete(self, cameras: tuple[str, ...], step_rate: float | None, file: Path) -> StatedConventions | None:
         """The conventions that it gives, with what the data itself states where it gives nothing."""
         given = self.conventions
         if given is None:
@@ -47,7 +53,7 @@ class Description(Document):
                 raise InputError(f"{file}: conventions is '{given}', which is not one of {', '.join(PRESETS)}")
             given = PRESETS[given].model_dump(exclude={"cameras", "step_rate"})
         stated = {"cameras": cameras} | ({"step_rate": step_rate} if step_rate else {})
-        return validate(Conventions, stated | given, f"{file}, conventions")
+        return validate(StatedConventions, stated | given, f"{file}, conventions")
 
 
 def describe(path: Path) -> tuple[Path, Path, Description]:

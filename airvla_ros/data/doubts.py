@@ -6,11 +6,10 @@ from itertools import compress
 import numpy as np
 
 from airvla_ros.data.spread import Spread
-from airvla_ros.spec.conventions import UAV_SIZE, Conventions
+from airvla_ros.spec.conventions import Conventions
 from airvla_ros.spec.signals import Array
-from airvla_ros.transforms.actions import uav_factors
 
-_FASTEST = np.array([10, 10, 10, 5])  # m/s and rad/s
+_DRIFT, _CREEPING = 0.002, 0.06  # m/s
 
 
 def still_columns(kind: str, names: Sequence[str], spread: Spread, least_scale: Array | None) -> Iterator[str]:
@@ -24,19 +23,7 @@ def still_columns(kind: str, names: Sequence[str], spread: Spread, least_scale: 
             yield f"{kind} is {verdict} in {', '.join(compress(names, columns))}"
 
 
-def unlikely_units(state: Spread, action: Spread, conventions: Conventions) -> Iterator[str]:
-    ends = sorted((conventions.gripper.open, conventions.gripper.closed))
-    margin = (ends[1] - ends[0]) / 2
-    for kind, spread in (("state", state), ("action", action)):
-        low, high = (row[-1] for row in spread.percentiles())
-        if low < ends[0] - margin or high > ends[1] + margin:
-            yield (
-                f"the gripper's {kind} runs from {low:.3g} to {high:.3g}, but it is said to be open at"
-                f" {conventions.gripper.open:g} and closed at {conventions.gripper.closed:g}"
-            )
-    speeds = np.abs(action.percentiles()).max(axis=0)[:UAV_SIZE] * uav_factors(conventions)
-    if (speeds > _FASTEST).any():
-        yield (
-            f"the aircraft would fly at {speeds[:3].max():.3g} m/s and turn at {speeds[3]:.3g} rad/s;"
-            " check uav_action and yaw_unit"
-        )
+def slow_flight(action: Spread, conventions: Conventions) -> float | None:
+    """The top speed, if it is that of steps that are taken for velocities; or of a hover, which looks the same."""
+    speed = float(np.abs(action.percentiles())[:, :3].max())
+    return speed if conventions.uav_action == "velocity" and _DRIFT < speed < _CREEPING else None

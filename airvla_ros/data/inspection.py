@@ -10,13 +10,14 @@ from airvla_ros.data.recording import open_recording, recordings_in
 from airvla_ros.spec.bundle import MANIFEST_FILE, Bundle
 from airvla_ros.spec.conventions import Conventions
 from airvla_ros.spec.errors import InputError
+from airvla_ros.spec.plausibility import bundle_contradiction
 from airvla_ros.spec.robot import RobotConfig
 
 
 def inspect(path: Path, config: RobotConfig | None = None) -> dict[str, Any]:
-    """With a config, a bag is shown as the dataset that it gives."""
+    """With a config, a bag is shown as the dataset that it gives, and a bundle is checked against it."""
     if (path / MANIFEST_FILE).is_file() or (not path.exists() and len(path.parts) == 1):
-        return _bundle(path)
+        return _bundle(path, config)
     return _bag(path) if config is None and _is_one_bag(path) else _dataset(path, config)
 
 
@@ -28,6 +29,7 @@ def _is_one_bag(path: Path) -> bool:
 
 def _bag(path: Path) -> dict[str, Any]:
     with open_recording(path) as bag:
+        breaks = [f"{stretch.path.name} does not follow on from the part before" for stretch in bag.stretches()[1:]]
         return {
             "kind": "bag",
             "storage": bag.storage,
@@ -35,13 +37,16 @@ def _bag(path: Path) -> dict[str, Any]:
             "messages": sum(bag.counts.values()),
             "topics": bag.counts,
             "types": bag.types,
-            "warnings": bag.warnings,
+            "warnings": bag.warnings + breaks,
         }
 
 
-def _bundle(path: Path) -> dict[str, Any]:
+def _bundle(path: Path, config: RobotConfig | None) -> dict[str, Any]:
     bundle = Bundle.open(path)
-    manifest, warnings = bundle.manifest, []
+    manifest = bundle.manifest
+    if config:
+        config.check_fits(manifest)
+    warnings = list(filter(None, [bundle_contradiction(manifest, config)]))
     for name in manifest.files:
         try:
             bundle.file(name)

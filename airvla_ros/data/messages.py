@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from rosbags.serde import SerdeError
+from rosbags.typesys.store import Typestore
 
 from airvla_ros.data.bags import Payload, all_types
 from airvla_ros.spec.conventions import UAV_SIZE
@@ -21,15 +22,26 @@ _MALFORMED = SerdeError, AssertionError, IndexError, ValueError, struct.error
 _END_IN_PROGRESS = "airvla_ros/msg/ActionChunk", "airvla_ros/msg/Status"
 
 
-def parse(payload: Payload, type_name: str) -> Any:
+def parse(payload: Payload, type_name: str, types: Typestore | None = None) -> Any:
     try:
-        return all_types().deserialize_cdr(memoryview(payload), type_name)
+        return (types or all_types()).deserialize_cdr(memoryview(payload), type_name)
     except _MALFORMED as error:
         if type_name in _END_IN_PROGRESS:  # older bags lack that field
             with suppress(*_MALFORMED):
                 ending = bytes(-(len(payload) - 4) % 8) + struct.pack("<d" if payload[1] else ">d", _NO_PROGRESS)
                 return all_types().deserialize_cdr(bytes(payload) + ending, type_name)
+        elif not type_name.startswith(("airvla_ros/", "px4_msgs/")):  # whose layouts have changed
+            with suppress(*_MALFORMED):
+                return _without_padding(memoryview(payload), type_name)
         raise InputError(f"not a well-formed {type_name.rpartition('/')[2]} message") from error
+
+
+def _without_padding(payload: memoryview, type_name: str) -> Any:
+    """Older middleware sent its whole buffer, which the library refuses for its length."""
+    if bytes(payload[:2]) != b"\0\1":
+        raise ValueError("not little-endian CDR")
+    definition = all_types().get_msgdef(type_name)
+    return definition.deserialize_cdr_le(payload[4:], 0, definition.cls, all_types())[0]
 
 
 def progress_field(progress: float | None) -> float:

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from geometry_msgs.msg import PoseStamped
 from nav_msgs.msg import Odometry
 from rosgraph_msgs.msg import Clock
 from sensor_msgs.msg import CompressedImage, Image, JointState
@@ -28,7 +29,7 @@ from airvla_ros.spec.errors import InputError
 
 _PERIOD = 0.005
 _LONGEST_STEP = 0.05  # a machine that falls behind slows the clock, and skips nothing
-_TYPES = {type_name(kind): kind for kind in (CompressedImage, Image, JointState, Odometry, String)}
+_TYPES = {type_name(kind): kind for kind in (CompressedImage, Image, JointState, Odometry, PoseStamped, String)}
 
 
 class PlayerNode(Shell):
@@ -42,8 +43,8 @@ class PlayerNode(Shell):
         self._inputs = RecordedInputs(
             self._bag, config, cameras, self.get_namespace(), not inputs.instruction_parameter(self)
         )
-        if self._inputs.observed:
-            raise InputError(f"only the observations in {self._bag.path} can be read; use `airvla replay`")
+        if not self._inputs.as_configured:
+            raise InputError(f"the nodes cannot take the topics of {self._bag.path} as they are; use `airvla replay`")
         self._outputs = {
             topic: self.create_publisher(_TYPES[kind], topic, RELIABLE) for topic, kind in self._inputs.types.items()
         }

@@ -1,7 +1,10 @@
 """What the numbers in a dataset or a model mean."""
 
+import math
 from typing import Annotated, Literal
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import AfterValidator, Field, PositiveFloat, model_validator
 
 from airvla_ros.spec.files import Document
@@ -17,6 +20,17 @@ def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
 
 
 Names = Annotated[tuple[str, ...], Field(min_length=1, max_length=64), AfterValidator(_distinct)]
+
+
+class GripperEnds(Document):
+    open: float
+    closed: float
+
+    @model_validator(mode="after")
+    def _ends_differ(self) -> "GripperEnds":
+        if self.open == self.closed:
+            raise ValueError("open and closed must differ")
+        return self
 
 
 class GripperScale(Document):
@@ -52,9 +66,32 @@ class Conventions(Document):
         return (*self.joint_names, self.gripper.joint)
 
     @property
+    def action_fields(self) -> tuple[str, ...]:
+        return ("x", "y", "z", "yaw", *self.state_fields)
+
+    @property
     def state_size(self) -> int:
         return len(self.state_fields)
 
     @property
     def action_size(self) -> int:
         return UAV_SIZE + self.state_size
+
+
+class StatedConventions(Conventions):
+    """Of numbers that come from outside. What it adds is converted as they are read, so no bundle has it."""
+
+    joint_action: Literal["absolute", "relative", "velocity"]  # type: ignore[assignment]
+    joint_unit: Literal["rad", "deg"] = "rad"
+    uav_axes: Literal["enu", "ned"] = "enu"  # ned: forward, right, down or north, east, down, with yaw clockwise
+    gripper_state: GripperEnds | None = None  # where the state has other ends than the action
+
+    def converted(self, joint_action: str = "absolute") -> Conventions:
+        kept = {name: getattr(self, name) for name in Conventions.model_fields}
+        return Conventions.model_validate(kept | {"joint_action": joint_action})
+
+
+def uav_factors(conventions: Conventions) -> NDArray[np.float64]:
+    """From the four UAV values to m/s and rad/s."""
+    per_second = conventions.step_rate if conventions.uav_action == "displacement" else 1
+    return per_second * np.array([1, 1, 1, math.radians(1) if conventions.yaw_unit == "deg" else 1])

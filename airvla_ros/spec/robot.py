@@ -7,10 +7,12 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, PositiveFloat, PrivateAttr, field_validator, model_validator
 
-from airvla_ros.spec.conventions import Conventions
+from airvla_ros.spec.bundle import Manifest
+from airvla_ros.spec.conventions import Conventions, GripperEnds
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.files import Document, read_document
 from airvla_ros.spec.interface import ServedModel
+from airvla_ros.spec.plausibility import bundle_contradiction
 from airvla_ros.spec.resources import share_folder
 
 
@@ -84,20 +86,12 @@ class Arm(Document):
     joints: dict[str, Joint] = Field(min_length=1)  # in the controller's order
 
 
-class Gripper(Document):
+class Gripper(GripperEnds):
     adapter: Literal["joint_state", "gripper_command", "parallel_gripper_command"]
     topic: Topic
     joint: str
-    open: float
-    closed: float
     opening_speed: PositiveFloat
     effort: PositiveFloat = 20  # for the action adapters
-
-    @model_validator(mode="after")
-    def _ends_differ(self) -> "Gripper":
-        if self.open == self.closed:
-            raise ValueError("open and closed must differ")
-        return self
 
 
 class Limits(Document):
@@ -206,6 +200,10 @@ class RobotConfig(Document):
             return f"gripper.joint is '{self.gripper.joint}'; the model's is '{model.gripper.joint}'"
         if (self.gripper.open > self.gripper.closed) != (model.gripper.open_position > model.gripper.closed_position):
             return "gripper.open and gripper.closed are in the opposite direction to the model's"
+        ours = self.gripper.open, self.gripper.closed
+        theirs = model.gripper.open_position, model.gripper.closed_position
+        if 3 * (min(max(ours), max(theirs)) - max(min(ours), min(theirs))) < max(ours + theirs) - min(ours + theirs):
+            return f"gripper.open and gripper.closed are {ours}, which is another range than the model's {theirs}"
         if model.uav_frame == "world" and not self.flight.has_odometry:
             return "the model's UAV actions are in the world frame, so the config needs flight.odometry"
-        return ""
+        return bundle_contradiction(model, self) if isinstance(model, Manifest) else ""

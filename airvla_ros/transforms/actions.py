@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from airvla_ros.spec.bundle import Normalisation
-from airvla_ros.spec.conventions import UAV_SIZE, Conventions
+from airvla_ros.spec.conventions import UAV_SIZE, Conventions, uav_factors
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.signals import ActionChunk, Array
 from airvla_ros.transforms.frames import rotate_about_z
@@ -48,12 +48,6 @@ def state_from_si(state: Array, conventions: Conventions) -> Array:
 def state_to_si(state: Array, conventions: Conventions) -> Array:
     slope, intercept = _gripper_line(conventions)
     return np.append(state[:-1], slope * state[-1] + intercept)
-
-
-def uav_factors(conventions: Conventions) -> Array:
-    """From the four UAV values to m/s and rad/s."""
-    per_second = conventions.step_rate if conventions.uav_action == "displacement" else 1
-    return per_second * np.array([1, 1, 1, math.radians(1) if conventions.yaw_unit == "deg" else 1])
 
 
 def unwrap_yaw(actions: Array, conventions: Conventions) -> Array:

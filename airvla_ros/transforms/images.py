@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 from dataclasses import dataclass
 
 import cv2
@@ -32,7 +33,13 @@ _YUV = {
     "yuyv": (2, cv2.COLOR_YUV2RGB_YUY2),
 }
 _SIXTEEN_BIT = {name.replace("8", "16"): layout for name, layout in _EIGHT_BIT.items()}
-ENCODINGS = _EIGHT_BIT | _YUV | _SIXTEEN_BIT
+# What cv_bridge calls an OpenCV image that was given no encoding.
+_OPENCV = {"8uc1": _EIGHT_BIT["mono8"], "8uc3": _EIGHT_BIT["bgr8"], "8uc4": _EIGHT_BIT["bgra8"]}
+_PACKED = _EIGHT_BIT | _YUV | _SIXTEEN_BIT | _OPENCV
+# The brightness, and then the colour: rows of bytes for every two rows of pixels, and the conversion.
+_PLANAR = {"nv12": (3, cv2.COLOR_YUV2RGB_NV12), "nv21": (3, cv2.COLOR_YUV2RGB_NV21), "nv24": (6, None)}
+_JPEG = ("jpeg", "mjpeg", "mjpg")  # some drivers pass their camera's JPEGs on in an Image
+ENCODINGS = (*_PACKED, *_PLANAR, *_JPEG)
 _REDUCED = {2: cv2.IMREAD_REDUCED_COLOR_2, 4: cv2.IMREAD_REDUCED_COLOR_4, 8: cv2.IMREAD_REDUCED_COLOR_8}
 
 
@@ -48,22 +55,42 @@ class RawImage:
     big_endian: bool = False
 
     def rgb(self) -> Array:
-        if self.encoding not in ENCODINGS:
+        if (encoding := self.encoding.lower()) not in ENCODINGS:
             raise InputError(f"the encoding '{self.encoding[:40]}' is not a colour or mono format that can be read")
+        if encoding in _JPEG:
+            return CompressedImage(encoding, self.data).rgb()
         check_size(self.width, self.height)
-        channels, conversion = ENCODINGS[self.encoding]
-        depth = 2 if self.encoding in _SIXTEEN_BIT else 1
+        return self._planar(encoding) if encoding in _PLANAR else self._packed(encoding)
+
+    def _planar(self, encoding: str) -> Array:
+        """Drivers disagree on what `step` means here, so the rows' length is taken from that of the data."""
+        rows, conversion = _PLANAR[encoding]
+        width, height = self.width, self.height
+        stride, rest = divmod(2 * len(self.data), rows * height)
+        if rest or stride < width or (width | height) % 2:
+            raise InputError(f"{len(self.data)} bytes are not an even {width}x{height} image in {encoding}")
+        planes = np.frombuffer(self.data, np.uint8).reshape(-1, stride)
+        if conversion is not None:
+            return cv2.cvtColor(planes[:, :width], conversion)
+        # OpenCV converts video's range of YUV only where two pixels share a colour.
+        colour = planes[height:].reshape(height, stride, 2)[:, :width:2].reshape(height, width)
+        return cv2.cvtColor(np.dstack([planes[:height, :width], colour]), cv2.COLOR_YUV2RGB_YUY2)
+
+    def _packed(self, encoding: str) -> Array:
+        channels, conversion = _PACKED[encoding]
+        depth = 2 if encoding in _SIXTEEN_BIT else 1
         row = self.width * channels * depth
-        if self.step < row or len(self.data) != self.step * self.height:
+        step = self.step or row  # hand-written publishers leave it unset
+        if step < row or len(self.data) != step * self.height:
             raise InputError(
-                f"{self.width}x{self.height} {self.encoding} needs {self.height} rows of at least {row} bytes,"
+                f"{self.width}x{self.height} {encoding} needs {self.height} rows of at least {row} bytes,"
                 f" but has step {self.step} and {len(self.data)} bytes"
             )
-        if self.encoding in _YUV and self.width % 2:
-            raise InputError(f"{self.encoding} needs an even width, not {self.width}")
-        if self.encoding.startswith("bayer") and min(self.width, self.height) < 3:
-            raise InputError(f"{self.width}x{self.height} is too small for {self.encoding}")
-        rows = np.frombuffer(self.data, np.uint8).reshape(self.height, self.step)
+        if encoding in _YUV and self.width % 2:
+            raise InputError(f"{encoding} needs an even width, not {self.width}")
+        if encoding.startswith("bayer") and min(self.width, self.height) < 3:
+            raise InputError(f"{self.width}x{self.height} is too small for {encoding}")
+        rows = np.frombuffer(self.data, np.uint8).reshape(self.height, step)
         high_byte = 0 if self.big_endian else depth - 1
         pixels = rows[:, high_byte:row:depth].reshape(self.height, self.width, channels)
         return pixels if conversion is None else cv2.cvtColor(pixels, conversion)
@@ -82,11 +109,13 @@ class CompressedImage:
             raise InputError("compressedDepth is depth, not colour")
         if "bayer" in self.format:
             raise InputError("a compressed Bayer mosaic has lost its colours; subscribe to the raw image")
+        if video := re.search(r"h\.?26[45]|hevc|av1|vp[89]|theora", self.format.lower()):
+            raise InputError(f"the frames are {video[0]} video; republish them raw or as JPEG with image_transport")
         try:
             # The header alone, so that a huge image is refused before it is unpacked.
-            head = Image.open(io.BytesIO(self.data), formats=("JPEG", "PNG"))
+            head = Image.open(io.BytesIO(self.data), formats=("JPEG", "PNG", "TIFF", "WEBP"))
         except (UnidentifiedImageError, Image.DecompressionBombError, OSError) as error:
-            raise InputError(f"the {len(self.data)} bytes are not a usable JPEG or PNG") from error
+            raise InputError(f"the {len(self.data)} bytes are not a usable JPEG, PNG, TIFF or WebP") from error
         check_size(*head.size)
         mode = cv2.IMREAD_COLOR
         for ratio, reduced in _REDUCED.items():

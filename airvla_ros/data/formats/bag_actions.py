@@ -5,13 +5,10 @@ import array
 import numpy as np
 
 from airvla_ros.control.matching import Proprioception
+from airvla_ros.data.mending import squeezing
 from airvla_ros.spec.robot import Gripper
 from airvla_ros.spec.signals import Array
 from airvla_ros.transforms.frames import rotate_about_z
-
-# As shares of the finger's travel.
-_TURNED = 0.1  # it is closing, or opening, once it has gone this far the other way
-_AT_REST = 0.05  # a second
 
 
 class Motion:
@@ -34,13 +31,17 @@ class Motion:
         for key, (time, value) in samples.items():
             self._tracks.setdefault(key, array.array("d")).extend((time - start, value))
 
-    def actions(self, steps: int, rate: float, gripper: Gripper, squeeze: bool) -> Array:
+    def height(self) -> float:
+        return float(np.median(self._track("z")[1]))
+
+    def actions(self, steps: int, rate: float, gripper: Gripper, squeeze: bool, holding_at: float) -> Array:
         """The velocity over each step, in the heading at its start, and the joints and the gripper at its end."""
         times = np.arange(steps + 1) / rate
         pose = np.column_stack([self._at(axis, times) for axis in "xyzw"])
         uav = rotate_about_z(np.diff(pose, axis=0) * rate, -pose[:-1, 3])
         joints = np.column_stack([self._at(joint, times) for joint in range(self._joints)])
-        finger = _squeezed(joints[:, -1], rate, gripper) if squeeze else joints[1:, -1]
+        held = squeezing(joints[:, -1], rate, (gripper.open, gripper.closed), holding_at) & squeeze
+        finger = np.where(held, gripper.closed, joints[1:, -1])
         stamps, commands = self._track("command")
         commanded = commands[np.searchsorted(stamps, times[1:] - 0.5 / rate, "right") - 1]
         return np.column_stack([uav, joints[1:, :-1], np.where(np.isnan(commanded), finger, commanded)])
@@ -51,7 +52,9 @@ class Motion:
     def _at(self, key: int | str, times: Array) -> Array:
         stamps, values = self._track(key)
         stamps, first = np.unique(stamps, return_index=True)
-        values = np.unwrap(values[first]) if key == "w" else values[first]
+        values = values[first]
+        if key == "w" or key in range(self._joints - 1):  # halfway through a wrap lies the opposite angle
+            values = np.unwrap(values)
         if len(stamps) > 1:  # an episode's ends may lie just outside the samples, and held values would read as a stop
             slopes = np.diff(values)[[0, -1]] / np.diff(stamps)[[0, -1]]
             stamps, values = (
@@ -59,18 +62,3 @@ class Motion:
                 np.r_[values[0] - slopes[0], values, values[-1] + slopes[1]],
             )
         return np.asarray(np.interp(times, stamps, values))
-
-
-def _squeezed(positions: Array, rate: float, gripper: Gripper) -> Array:
-    """A finger stops at the object's width. Told to go only there, it would hold the object with no force."""
-    opening = (positions - gripper.closed) / (gripper.open - gripper.closed)
-    targets, closing, turned_at = positions[1:].copy(), False, opening[0]
-    for step, now in enumerate(opening[1:]):
-        turned_at = min(turned_at, now) if closing else max(turned_at, now)
-        if abs(now - turned_at) > _TURNED:
-            closing, turned_at = not closing, now
-        # Once it has stopped, until it opens: noise must not let the object go.
-        holding = step > 0 and targets[step - 1] == gripper.closed
-        if closing and (holding or abs(now - opening[step]) * rate < _AT_REST):
-            targets[step] = gripper.closed
-    return targets

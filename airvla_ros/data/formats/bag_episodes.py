@@ -7,6 +7,7 @@ import numpy as np
 
 from airvla_ros.control.matching import Matcher, Proprioception
 from airvla_ros.control.station import jumped
+from airvla_ros.control.supervisor import State
 from airvla_ros.control.watch import Instant
 from airvla_ros.data.bags import Payload
 from airvla_ros.data.description import BagOptions
@@ -14,11 +15,14 @@ from airvla_ros.data.episodes import Episode
 from airvla_ros.data.formats.bag_actions import Motion
 from airvla_ros.data.formats.converted import Writer
 from airvla_ros.data.messages import frame_from, image_type, parse, positions_of, seconds
+from airvla_ros.data.odometry import odometry_topic
 from airvla_ros.data.recorded import JOINT_STATE
 from airvla_ros.spec.robot import RobotConfig
 from airvla_ros.spec.signals import Array, Observation, Odometry
 from airvla_ros.transforms.images import CompressedImage
 
+STATUS = "airvla_ros/msg/Status"
+_UNDERGROUND = 0.3  # metres below both the origin and the fence
 _SHORTEST = 0.5  # seconds
 _ROUNDING = 1e-4
 
@@ -38,10 +42,16 @@ class Cutter:
     least_side = 1  # frames are decoded only to check them
 
     def __init__(
-        self, name: str, config: RobotConfig, cameras: Sequence[str], options: BagOptions, writer: Writer
+        self,
+        name: str,
+        config: RobotConfig,
+        cameras: Sequence[str],
+        options: BagOptions,
+        writer: Writer,
+        black_box: bool,
     ) -> None:
         self._name, self._config, self._options, self._writer = name, config, options, writer
-        body = Proprioception(config, config.state_fields, config.flight.odometry or "odometry")
+        body = Proprioception(config, config.state_fields, odometry_topic(config.flight))
         self._matcher = Matcher(config, cameras, body)
         self._now = Instant(0, 0)
         self._gripper_command = math.nan
@@ -50,6 +60,9 @@ class Cutter:
         self._motion = Motion()
         self._states: list[Array] = []
         self._first_stamp = self._started = 0.0
+        self._black_box, self._ended_any = black_box, False
+        self._policy_flew = self._halted = False  # in this episode
+        self._holding_at = math.nan  # where the finger squeezed when the last episode ended
 
     def set_instruction(self, instruction: str, now: Instant) -> None:
         if instruction != self._matcher.instruction:
@@ -61,6 +74,9 @@ class Cutter:
         self._match(now)
 
     def add_joints(self, stamp: float, names: Sequence[str], positions: Sequence[float], now: Instant) -> None:
+        if self._options.joint_unit == "deg":
+            arm = self._config.arm.joints
+            positions = [math.radians(at) if name in arm else at for name, at in zip(names, positions, strict=False)]
         self._matcher.body.add_joints(stamp, names, positions, now)
         self._match(now)
 
@@ -68,7 +84,8 @@ class Cutter:
         stream = self._matcher.body.odometry
         before = stream.samples[-1] if stream and stream.samples else None
         accepted = self._matcher.body.add_odometry(stamp, odometry, now)
-        if accepted and stream and before and jumped(before[1], odometry, abs(stamp - before[0])):
+        leapt = before and (before[1].resets != odometry.resets or jumped(before[1], odometry, abs(stamp - before[0])))
+        if accepted and stream and leapt:
             self._cut("the odometry jumped", now)
             stream.samples.clear()
             stream.samples.append((stamp, odometry))
@@ -78,10 +95,17 @@ class Cutter:
         message = parse(payload, JOINT_STATE)
         (self._gripper_command,) = positions_of([self._config.gripper.joint], message.name, message.position)
 
-    def close(self) -> None:
+    def add_status(self, payload: Payload, now: Instant) -> None:
+        state = parse(payload, STATUS).state
+        self._policy_flew |= state in (State.FLYING.value, State.HOLDING.value)
+        self._halted |= self._policy_flew and state == State.HALTED.value
+
+    def close(self, refusals: list[str]) -> None:
+        """`refusals` are of messages, and are the likelier cause if nothing came of the bag."""
         self._end()
-        if not (self._writer.index.names or self._writer.index.skipped):
-            reason = self._matcher.problem(self._now) or "it never has an instruction and an observation at once"
+        if not self._ended_any:
+            reasons = [*refusals, self._matcher.problem(self._now)]
+            reason = next(filter(None, reasons), "it never has an instruction and an observation at once")
             self._writer.index.skipped.append(f"{self._name} gives no episode: {reason}")
 
     def _match(self, now: Instant) -> None:
@@ -115,15 +139,28 @@ class Cutter:
             return
         name, rate = f"{self._name} from {self._started:.1f} s", self._options.step_rate
         steps = len(self._states) - 1  # the last frame only shows where the one before it led
-        if steps < max(_SHORTEST * rate, 1):
+        if problem := f"lasts under {_SHORTEST} s" if steps < max(_SHORTEST * rate, 1) else self._unfit():
             self._writer.discard()
-            self._writer.index.skipped.append(f"{name} lasts under {_SHORTEST} s")
+            self._writer.index.skipped.append(f"{name} {problem}")
         else:
-            actions = self._motion.actions(steps, rate, self._config.gripper, self._options.squeeze)
-            self._writer.finish(
-                name, Episode(self._last.instruction, {}, np.array(self._states[:-1]), actions), rate, {}
-            )
+            gripper, states = self._config.gripper, np.array(self._states[:-1])
+            actions = self._motion.actions(steps, rate, gripper, self._options.squeeze, self._holding_at)
+            self._holding_at = self._states[-1][-1] if actions[-1, -1] == gripper.closed else math.nan
+            self._writer.finish(name, Episode(self._last.instruction, {}, states, actions), rate, {})
         self._last, self._motion, self._states = None, Motion(), []
+        self._ended_any, self._policy_flew, self._halted = True, False, False
+
+    def _unfit(self) -> str:
+        if self._halted or (self._black_box and self._policy_flew):
+            return "is the policy's own flight up to a fault; to learn from it, set bags.failed_flights"
+        flight, fence, height = self._config.flight, self._config.fence, self._motion.height()
+        if fence and flight.odometry and height < min(fence.min[2], 0) - _UNDERGROUND and -height > fence.min[2]:
+            other = "ned" if flight.odometry_axes == "enu" else "enu"
+            return (
+                f"flies at a height of {height:.1f} m, under the fence; if the odometry is {other.upper()},"
+                f" set flight.odometry_axes: {other}"
+            )
+        return ""
 
 
 def _sizes(seen: Observation) -> list[tuple[int, ...]]:

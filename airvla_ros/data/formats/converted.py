@@ -1,23 +1,24 @@
 """Bags and Parquet files cannot give one frame cheaply, so they are rewritten once, as HDF5 episodes in the cache."""
 
 import hashlib
-from collections.abc import Callable, Iterable
+import json
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import h5py
 import numpy as np
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
-from airvla_ros.data.episodes import IMAGES, Episode, write_rows
-from airvla_ros.data.formats.stored import StoredEpisode
+from airvla_ros.data.episodes import IMAGES, Episode, new_file, write_rows
+from airvla_ros.data.formats.stored import Piece, StoredEpisode
 from airvla_ros.data.formats.video import Clip
 from airvla_ros.spec.cache import cache_folder
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.files import atomic
 from airvla_ros.spec.signals import Array
 
-_VERSION = 1  # of the conversions; raise it when they would give something else
+_VERSION = 2  # of the conversions; raise it when they would give something else
 _INDEX_FILE = "index.json"
 
 
@@ -26,7 +27,9 @@ class Index(BaseModel):
 
     names: list[str] = Field(default_factory=list)
     clips: list[dict[str, Clip]] = Field(default_factory=list)
+    pieces: list[list[Piece]] = Field(default_factory=list)
     cameras: tuple[str, ...] = ()
+    step_rates: list[float] = Field(default_factory=list)  # by each episode's own timestamps
     skipped: list[str] = Field(default_factory=list)
     warnings: list[str] = Field(default_factory=list)
 
@@ -57,7 +60,9 @@ class Writer:
         rows.resize(len(rows) + 1, axis=0)
         rows[len(rows) - 1] = view
 
-    def finish(self, name: str, episode: Episode, step_rate: float, clips: dict[str, Clip]) -> None:
+    def finish(
+        self, name: str, episode: Episode, step_rate: float, clips: dict[str, Clip], pieces: Sequence[Piece] = ()
+    ) -> None:
         """Views beyond the episode's last row are dropped."""
         write_rows(episode, step_rate, self._open())
         for rows in self._views.values():
@@ -65,6 +70,7 @@ class Writer:
         self._close()
         self.index.names.append(name)
         self.index.clips.append(clips)
+        self.index.pieces.append(list(pieces))
 
     def discard(self) -> None:
         self._close()
@@ -72,7 +78,7 @@ class Writer:
 
     def _open(self) -> h5py.File:
         if self._file is None:
-            self._file = h5py.File(_episode_file(self._folder, len(self.index.names)), "w")
+            self._file = new_file(_episode_file(self._folder, len(self.index.names)))
         return self._file
 
     def _close(self) -> None:
@@ -89,7 +95,7 @@ class Store:
         self, files: Iterable[Path], settings: str, write: Callable[[Writer], None]
     ) -> tuple[list[StoredEpisode], Index]:
         """`write` is run unless it has been, with these settings and on these files as they are now."""
-        digest = hashlib.sha256(f"{_VERSION} {settings}".encode())
+        digest = hashlib.sha256(f"{_VERSION} {settings}".encode(errors="backslashreplace"))
         for file in files:
             status = file.stat() if file.exists() else None
             digest.update(
@@ -100,12 +106,12 @@ class Store:
         if not (folder := root / digest.hexdigest()[:24]).exists():
             self._fill(folder, write)
         try:
-            index = Index.model_validate_json((folder / _INDEX_FILE).read_bytes())
-        except (OSError, ValidationError) as error:
+            index = Index.model_validate(json.loads((folder / _INDEX_FILE).read_bytes()))
+        except (OSError, ValueError) as error:
             raise InputError(f"the converted copy in {folder} is damaged; delete that folder") from error
         return [
-            StoredEpisode(name, str(_episode_file(folder, number)), clips, has_views=self.scratch is None)
-            for number, (name, clips) in enumerate(zip(index.names, index.clips, strict=True))
+            StoredEpisode(name, str(_episode_file(folder, number)), clips, self.scratch is None, pieces)
+            for number, (name, clips, pieces) in enumerate(zip(index.names, index.clips, index.pieces, strict=True))
         ], index
 
     def _fill(self, folder: Path, write: Callable[[Writer], None]) -> None:
@@ -117,7 +123,8 @@ class Store:
                     write(writer)
                 finally:
                     writer.discard()
-                (draft / _INDEX_FILE).write_text(writer.index.model_dump_json(), encoding="utf-8")
+                # pydantic's own JSON cannot hold a file's name that is not UTF-8.
+                (draft / _INDEX_FILE).write_text(json.dumps(writer.index.model_dump()))
         except OSError:
             if not folder.exists():  # else another process of the same run was quicker
                 raise

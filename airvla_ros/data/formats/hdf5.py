@@ -9,10 +9,13 @@ from typing import NamedTuple
 
 import h5py
 
+from airvla_ros.data.columns import numbered
 from airvla_ros.data.episodes import ACTION, IMAGES, STATE
-from airvla_ros.data.formats.stored import DAMAGE, Source, StoredEpisode, numbered
+from airvla_ros.data.formats.stored import DAMAGE, Source, StoredEpisode, is_colour
+from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.presets import AIRVLA_RECORDED
 
+_SLOWEST, _FASTEST = 0.5, 1000  # Hz; beyond them the timestamps are not in seconds
 _VOTERS = 9  # so that one odd episode does not get all the others skipped
 
 
@@ -36,9 +39,10 @@ def _shapes(files: list[Path]) -> Iterator[_Shape]:
         with suppress(*DAMAGE), h5py.File(path) as file:
             times = file.get("timestamps", ())
             span = float(times[-1] - times[0]) if len(times) else 0
+            rate, views = round((len(times) - 1) / span, 2) if span > 0 else 0, file.get(IMAGES, {})
             yield _Shape(
-                frozenset(name.removesuffix("_rgb") for name in file.get(IMAGES, ())),
-                round((len(times) - 1) / span, 2) if span > 0 else None,
+                frozenset(name.removesuffix("_rgb") for name, view in views.items() if is_colour(view.id)),
+                rate if _SLOWEST <= rate <= _FASTEST else None,
                 file[STATE].shape[1],
                 file[ACTION].shape[1],
             )
@@ -47,10 +51,21 @@ def _shapes(files: list[Path]) -> Iterator[_Shape]:
 def hdf5_source(files: list[Path]) -> Source:
     episodes = [StoredEpisode(name, name) for name in map(str, files)]
     if not (votes := Counter(islice(_shapes(files), _VOTERS))):
+        _refuse_other_layout(files[0])
         return Source("hdf5", episodes)
     shape = votes.most_common(1)[0][0]
+    names = numbered(shape.state_size), numbered(shape.action_size)
     # The benchmark's files carry no units, but nothing else has its four cameras, its rate and its sizes.
     if shape == _BENCHMARK:
-        return Source("airvla-hdf5", episodes, AIRVLA_RECORDED.cameras, shape.step_rate, conventions=AIRVLA_RECORDED)
-    names = numbered(shape.state_size), numbered(shape.action_size)
+        return Source("airvla-hdf5", episodes, AIRVLA_RECORDED.cameras, shape.step_rate, *names, AIRVLA_RECORDED)
     return Source("hdf5", episodes, tuple(sorted(shape.cameras)), shape.step_rate, *names)
+
+
+def _refuse_other_layout(path: Path) -> None:
+    """A sound file of another tool's, such as ALOHA's or robomimic's, is not damaged."""
+    held = []
+    with suppress(*DAMAGE), h5py.File(path) as file:
+        if STATE not in file or ACTION not in file:
+            held = [*file, *(f"observations/{name}" for name in file.get("observations", ()))]
+    if held:
+        raise InputError(f"{path} lacks the AIR-VLA layout's {STATE} or {ACTION}; it has {', '.join(held[:8])}")

@@ -33,12 +33,24 @@ def find_hdf5(path: Path) -> list[Path]:
     return [folder / name for folder, names in _folders(path) for name in names if name.lower().endswith(HDF5_SUFFIXES)]
 
 
-def find_bags(path: Path) -> list[Path]:
-    """A folder for each bag that has its own, and a file for each of those that share one."""
+def find_bags(path: Path) -> dict[Path, list[Path]]:
+    """The parts of each bag, by its folder; or by its first part, where several share a folder."""
     if path.is_file():
-        return [path]
-    bags = []
+        return {path: [path]}
+    bags: dict[Path, list[Path]] = {}
     for folder, _ in _folders(path):
         recordings = recordings_in(folder)
-        bags += [folder] if len(recordings) == 1 else [file for parts in recordings.values() for file in parts]
+        bags |= {folder if len(recordings) == 1 else parts[0]: parts for parts in recordings.values()}
     return bags
+
+
+def why_nothing(path: Path) -> str:
+    """For a folder in which no dataset was found."""
+    for folder, names in _folders(path):
+        if is_lerobot(folder):
+            return f"has a LeRobot dataset further down; name its own folder, {folder}"
+        if folder.name == "meta_data" and "info.json" in names:
+            return "is a LeRobot dataset of version 1; versions 2 and 3 can be read"
+        if any(name.endswith(".bag") for name in names):
+            return "holds ROS 1 bags; convert them first, with rosbags-convert"
+    return "holds no .hdf5 episode, no LeRobot meta/info.json and no .db3 or .mcap file"

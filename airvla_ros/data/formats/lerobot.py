@@ -1,5 +1,6 @@
 """LeRobot datasets. Their rows are converted; videos stay where they are if a frame is cheap to reach."""
 
+import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,13 +10,20 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from airvla_ros.data.description import DESCRIPTION_FILE, LeRobotOptions
 from airvla_ros.data.episodes import Episode
 from airvla_ros.data.formats.converted import Store, Writer
-from airvla_ros.data.formats.lerobot_meta import DAMAGE, Info, read_info, read_listing
-from airvla_ros.data.formats.stored import Source
+from airvla_ros.data.formats.lerobot_meta import (
+    DAMAGE,
+    Info,
+    Listed,
+    open_table,
+    read_info,
+    read_listing,
+    sharing_frames,
+)
+from airvla_ros.data.formats.stored import Piece, Source
 from airvla_ros.data.formats.video import Clip
 from airvla_ros.spec.errors import InputError, one_line
 from airvla_ros.spec.progress import progress
@@ -23,6 +31,9 @@ from airvla_ros.spec.signals import Array
 
 _LONGEST_DECODE = 12  # frames; LeRobot's own encoder needs 2
 _JPEG = (cv2.IMWRITE_JPEG_QUALITY, 95)
+_RATE_SLACK = 0.1
+_LONGEST_STEP = 2.5  # usual steps; after a longer one, an episode starts anew
+_CLOCKS = ("frame_index", "timestamp")  # not every writer has them
 _BATCH_ROWS, _BATCH_IMAGES = 1024, 16
 
 
@@ -39,11 +50,12 @@ def lerobot_source(root: Path, options: LeRobotOptions, store: Store) -> Source:
     episodes, index = store.convert(
         files, f"{root.absolute()} {options}", lambda writer: _Conversion(root, info, options, writer).run()
     )
+    rate = float(np.median(index.step_rates or [info.fps]))
     return Source(
         f"lerobot-{info.codebase_version}",
         episodes,
         index.cameras,
-        info.fps,
+        info.fps if abs(rate / info.fps - 1) < _RATE_SLACK else round(rate, 2),
         info.features[options.state].columns,
         info.features[options.action].columns,
         skipped=index.skipped,
@@ -66,6 +78,7 @@ class _Conversion:
     def __init__(self, root: Path, info: Info, options: LeRobotOptions, writer: Writer) -> None:
         self._root, self._rate, self._options, self._writer = root, info.fps, options, writer
         self._tasks, self._unread = read_listing(root, info)
+        self._sharing = sharing_frames(self._unread)
         filmed = {key for episode in self._unread.values() for key in episode.clips}
         self._videos = [key for key in info.keys_of("video") if key in filmed]
         self._images = info.keys_of("image") if writer.keeps_views else []
@@ -74,6 +87,11 @@ class _Conversion:
             f"the camera {_camera(key)} has no video, and is left out"
             for key in info.keys_of("video")
             if key not in filmed
+        ]
+        writer.index.warnings += [
+            f"{_camera(key)} is not a colour image, and is left out"
+            for key, feature in info.features.items()
+            if feature.dtype in ("video", "image") and not feature.is_colour
         ]
 
     def run(self) -> None:
@@ -92,9 +110,10 @@ class _Conversion:
         """Each within one episode. Damage costs only its own group of rows."""
         columns = ["episode_index", "task_index", self._options.state, self._options.action, *self._images]
         size = _BATCH_IMAGES if self._images else _BATCH_ROWS
-        with self._noting_damage(path), pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+        with self._noting_damage(path), open_table(path, buffer_size=1 << 20, pre_buffer=False) as file:
             if missing := [name for name in columns if name not in file.schema_arrow.names]:
                 raise InputError(f"it has no column '{missing[0]}'")
+            columns += [name for name in _CLOCKS if name in file.schema_arrow.names]
             for group in range(file.num_row_groups):
                 with self._noting_damage(path):
                     for batch in file.iter_batches(size, [group], columns, use_threads=False):
@@ -111,8 +130,14 @@ class _Conversion:
     def _episode(self, number: int, name: str, batches: Iterator[pa.RecordBatch]) -> None:
         if (listed := self._unread.pop(number, None)) is None:
             raise InputError("meta does not list it, or it is there twice")
+        if number in self._sharing:
+            raise InputError("meta gives its stretch of a video to another episode too")
         states, actions, tasks = [], [], []
+        clocks: dict[str, list[Array]] = {}
         for batch in batches:
+            for clock in filter(batch.schema.names.__contains__, _CLOCKS):
+                column = batch[clock].flatten() if hasattr(batch[clock], "flatten") else batch[clock]
+                clocks.setdefault(clock, []).append(column.to_numpy(zero_copy_only=False))
             states.append(batch[self._options.state])
             actions.append(batch[self._options.action])
             tasks += batch["task_index"].to_pylist()
@@ -123,16 +148,36 @@ class _Conversion:
                     self._writer.add_view(_camera(key), np.frombuffer(image["bytes"], np.uint8))
         if len(tasks) != listed.length:
             raise InputError(f"it has {len(tasks)} of its {listed.length} rows")
-        if tasks[0] not in self._tasks:
-            raise InputError(f"meta does not list its task, {tasks[0]}")
-        if len(set(tasks)) > 1:
-            self._writer.index.warnings.append(f"{name} changes its task; the first is used for all of it")
+        if unknown := set(tasks) - set(self._tasks):
+            raise InputError(f"meta does not list its task, {unknown.pop()}")
         if missing := [key for key in self._videos if key not in listed.clips]:
             raise InputError(f"its video of {missing[0]} is missing")
-        episode = Episode(self._tasks[tasks[0]], {}, _matrix(states), _matrix(actions))
+        breaks = self._breaks(listed, **{clock: np.concatenate(parts) for clock, parts in clocks.items()})
+        texts = [self._tasks[task] for task in tasks]
+        starts = sorted({0, *breaks, *(row for row in range(1, len(texts)) if texts[row] != texts[row - 1])})
+        pieces = [Piece(start, stop, texts[start]) for start, stop in pairwise([*starts, len(texts)])]
+        if breaks:
+            self._writer.index.warnings.append(f"{name} is split where it skips frames, first at row {breaks[0]}")
+        episode = Episode(texts[0], {}, _matrix(states), _matrix(actions))
         clips = {_camera(key): clip for key, clip in listed.clips.items()}
         kept = {camera: clip for camera, clip in clips.items() if not self._unpacked(camera, clip, listed.length)}
-        self._writer.finish(name, episode, self._rate, kept)
+        self._writer.finish(name, episode, self._rate, kept, pieces if len(pieces) > 1 else ())
+
+    def _breaks(self, listed: Listed, frame_index: Array | None = None, timestamp: Array | None = None) -> list[int]:
+        """The rows before which time is missing. An episode whose rows may not be its videos' frames is refused."""
+        if frame_index is not None and (np.diff(frame_index) <= 0).any():
+            raise InputError("its frame_index repeats or goes back")
+        if timestamp is None or len(timestamp) < 2 or not (usual := float(np.median(np.diff(timestamp)))) > 0:
+            return []
+        if timestamp[-1] * self._rate > listed.length - 0.5:  # rows were dropped, or the recorder ran slow
+            for key, clip in listed.clips.items():
+                end = listed.ends.get(key, math.nan)
+                filmed = clip.frames_to_the_end() if math.isnan(end) else round((end - clip.start) * clip.rate)
+                if filmed > listed.length + 1:
+                    raise InputError(f"its timestamps skip some of the {filmed} frames of {key}")
+        self._writer.index.step_rates += [1 / usual] * (usual < 2)  # else they are not in seconds
+        steps = np.diff(timestamp) / usual
+        return (np.flatnonzero((steps > _LONGEST_STEP) | (steps < 0)) + 1).tolist()
 
     def _unpacked(self, camera: str, clip: Clip, length: int) -> bool:
         """Copy a clip as JPEGs if its key frames are far apart."""

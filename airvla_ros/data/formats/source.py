@@ -5,7 +5,7 @@ from pathlib import Path
 from airvla_ros.data.description import Description
 from airvla_ros.data.formats.converted import Store
 from airvla_ros.data.formats.hdf5 import hdf5_source
-from airvla_ros.data.formats.layout import find_bags, find_hdf5, is_lerobot
+from airvla_ros.data.formats.layout import find_bags, find_hdf5, is_lerobot, why_nothing
 from airvla_ros.data.formats.rosbag import bag_source
 from airvla_ros.data.formats.stored import Source
 from airvla_ros.spec.errors import InputError
@@ -28,4 +28,4 @@ def open_source(
         if description.conventions is not None:
             raise InputError(f"{file}: bags take no conventions, since the aircraft's config gives them")
         return bag_source(bags, description.bags, file, config, Store(scratch))
-    raise InputError(f"{path} holds no .hdf5 episode, no LeRobot meta/info.json and no .db3 or .mcap file")
+    raise InputError(f"{path} {why_nothing(path)}")

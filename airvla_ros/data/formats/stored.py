@@ -1,23 +1,37 @@
 """Episodes as they lie on disk."""
 
+import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import h5py
 import numpy as np
-from h5py import h5d, h5s
+from h5py import h5d, h5f, h5s
 
 from airvla_ros.data.episodes import ACTION, IMAGES, STATE, TASK, Episode
 from airvla_ros.data.formats.video import Clip
 from airvla_ros.spec.conventions import Conventions
 from airvla_ros.spec.errors import InputError, one_line
+from airvla_ros.spec.files import lfs_pointer
+from airvla_ros.spec.robot import RobotConfig
 from airvla_ros.spec.signals import Array
 from airvla_ros.transforms.images import CompressedImage
 from airvla_ros.transforms.prompt import clean_instruction
 
 # What h5py raises on bytes, or on a layout, that are not what they should be.
 DAMAGE = (AttributeError, LookupError, OSError, RuntimeError, TypeError, ValueError)
+_NO_CAMERA = re.compile(r"(^|[_.])(depth|disparity|masks?|seg|segmentation)([_.]?(image|map|raw|\d+))?$")
+
+
+class Piece(NamedTuple):
+    """Rows that are an episode of their own."""
+
+    start: int
+    stop: int
+    instruction: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,26 +40,28 @@ class StoredEpisode:
     file: str
     clips: Mapping[str, Clip] = field(default_factory=dict)  # the views that are not in the file
     has_views: bool = True  # False if it was converted only to be counted
+    pieces: Sequence[Piece] = ()  # none if it is all one episode
 
     def read(self, frames: slice, cameras: Mapping[str, str], labels: Iterable[str]) -> Episode:
-        """`cameras` maps the names to return to those on disk."""
+        """`cameras` maps the names to return to those on disk. The instruction is left out, since `check` gave it."""
         with self._open() as file:
-            rows = range(len(file[ACTION]))[frames] if self.clips else range(0)
+            rows = range(_part(file, ACTION).shape[0])[frames] if self.clips else range(0)
             images = {
                 name: self.clips[camera].read(rows) if camera in self.clips else _pixels(_view(file, camera), frames)
                 for name, camera in cameras.items()
             }
             state, action = (_rows(file, name, frames).astype(np.float32, copy=False) for name in (STATE, ACTION))
-            known = {name: _rows(file, key, frames) for name in labels if (key := f"labels/{name}") in file}
-            return Episode(_instruction(file), images, state, action, known)
+            known = {name: _rows(file, key, frames) for name in labels if (key := f"labels/{name}") in h5py.Group(file)}
+            return Episode("", images, state, action, known)
 
     def check(self, cameras: Sequence[str], state_size: int, action_size: int) -> Episode:
         """Its rows and the names of its labels. Of its images, only the number and the shape are looked at."""
         with self._open() as file:
             state, action = (_whole(file, name, np.float32) for name in (STATE, ACTION))
-            labels = dict.fromkeys(file.get("labels", ()), np.empty(0))
+            labels = dict.fromkeys(h5py.Group(file)["labels"] if file.links.exists(b"labels") else (), np.empty(0))
             episode = Episode(_instruction(file), {}, state, action, labels)
-            clean_instruction(episode.instruction)
+            for text in [piece.instruction for piece in self.pieces] or [episode.instruction]:
+                clean_instruction(text)
             if not (length := len(episode.action)):
                 raise InputError("it has no frames")
             for name, rows, size in (("state", episode.state, state_size), ("action", episode.action, action_size)):
@@ -59,12 +75,13 @@ class StoredEpisode:
             return episode
 
     @contextmanager
-    def _open(self) -> Iterator[h5py.File]:
+    def _open(self) -> Iterator[h5f.FileID]:
         try:
-            with h5py.File(self.file) as file:
+            # h5py's File takes longer to open and close than an episode's rows take to read.
+            with closing(h5f.open(os.fsencode(self.file), h5f.ACC_RDONLY)) as file:
                 yield file
         except DAMAGE as error:
-            raise InputError(f"{self.name} is damaged: {one_line(error)}") from error
+            raise InputError(f"{self.name} is damaged: {lfs_pointer(self.file) or one_line(error)}") from error
 
 
 @dataclass
@@ -78,36 +95,41 @@ class Source:
     state_names: tuple[str, ...] = ()
     action_names: tuple[str, ...] = ()
     conventions: Conventions | None = None
+    config: RobotConfig | None = None  # that mapped a bag's topics
     skipped: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
-def numbered(size: int) -> tuple[str, ...]:
-    """Names for columns that have none."""
-    return tuple(f"column_{index}" for index in range(size))
+def named_as_no_camera(name: str) -> bool:
+    """Depth and masks may be stored as ordinary pictures, and then only their names tell."""
+    return bool(_NO_CAMERA.search(name.lower()))
 
 
-def _part(file: h5py.File, name: str) -> h5d.DatasetID:
+def _part(file: h5f.FileID, name: str) -> h5d.DatasetID:
     """h5py's own wrappers would double the time that a large dataset takes to open."""
-    return h5d.open(file.id, name.encode())
+    return h5d.open(file, name.encode())
 
 
-def _whole(file: h5py.File, name: str, dtype: type | None = None) -> Array:
+def is_colour(view: h5d.DatasetID) -> bool:
+    return _is_encoded(view) or (view.dtype == np.uint8 and view.shape[3:] == (3,))
+
+
+def _whole(file: h5f.FileID, name: str, dtype: type | None = None) -> Array:
     part = _part(file, name)
     values = np.empty(part.shape, dtype or part.dtype)
     part.read(h5s.ALL, h5s.ALL, values)
     return values
 
 
-def _rows(file: h5py.File, name: str, frames: slice) -> Array:
+def _rows(file: h5f.FileID, name: str, frames: slice) -> Array:
     return _whole(file, name) if frames == slice(None) else np.asarray(h5py.Dataset(_part(file, name))[frames])
 
 
-def _instruction(file: h5py.File) -> str:
+def _instruction(file: h5f.FileID) -> str:
     return str(_whole(file, TASK).flat[0].decode())
 
 
-def _view(file: h5py.File, camera: str) -> h5d.DatasetID:
+def _view(file: h5f.FileID, camera: str) -> h5d.DatasetID:
     for name in (f"{camera}_rgb", camera):
         with suppress(KeyError):
             return _part(file, f"{IMAGES}/{name}")
@@ -122,7 +144,7 @@ def _is_encoded(view: h5d.DatasetID) -> bool:
 def _check_view(camera: str, view: h5d.DatasetID, length: int) -> None:
     if (shape := view.shape)[0] != length:
         raise InputError(f"the camera '{camera}' has {shape[0]} frames, not {length}")
-    if not _is_encoded(view) and (view.dtype != np.uint8 or shape[3:] != (3,)):
+    if not is_colour(view):
         raise InputError(f"the camera '{camera}' is {view.dtype} {list(shape)}, not uint8 [frames, H, W, 3]")
 
 

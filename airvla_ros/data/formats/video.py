@@ -1,6 +1,7 @@
 """Frames of a video file, by their time."""
 
 import functools
+import itertools
 import os
 import threading
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ import av
 import numpy as np
 
 from airvla_ros.spec.errors import InputError, one_line
+from airvla_ros.spec.files import lfs_pointer
 from airvla_ros.spec.signals import Array
 
 _OPEN_FILES = 12
@@ -24,7 +26,7 @@ def _reading(path: str) -> Iterator[None]:
     try:
         yield
     except (av.FFmpegError, IndexError, OSError) as error:
-        raise InputError(f"{path} cannot be read: {one_line(error)}") from error
+        raise InputError(f"{path} cannot be read: {lfs_pointer(path) or one_line(error)}") from error
 
 
 class _OpenFiles(threading.local):
@@ -76,6 +78,11 @@ class Clip:
         wanted = times[first:last]
         return 1 + round(self.rate * (wanted - keys[np.searchsorted(keys, wanted, "right") - 1]).max())
 
+    def frames_to_the_end(self) -> int:
+        with _reading(self.path):
+            times = _packets(self.path, os.stat(self.path).st_mtime_ns)[0]
+        return int(np.count_nonzero(times > self.start - 0.5 / self.rate))
+
     def read(self, rows: range) -> Array:
         return np.array(list(self.frames(rows)), np.uint8)
 
@@ -83,15 +90,24 @@ class Clip:
         if not rows:
             return
         with _reading(self.path):
-            container = _open_files.get(self.path)
-            stream = container.streams.video[0]
-            container.seek(int((self.start + (rows[0] + 0.25) / self.rate) / stream.time_base), stream=stream)
-            decoded = container.decode(stream)
+            decoded = self._decoded_from(_open_files.get(self.path), rows[0])
             for row in rows:
                 frame = next((frame for frame in decoded if self._row(frame) >= row), None)
                 if frame is None or self._row(frame) != row:
                     raise InputError(f"{self.path} lacks the frame at {self.start + row / self.rate:.3f} s")
                 yield frame.to_ndarray(format="rgb24", **_ONE_THREAD)
+
+    def _decoded_from(self, container: Any, row: int) -> Iterator[Any]:
+        """A seek goes by the order of decoding, so in an open group of pictures it may land after the frame."""
+        stream, back = container.streams.video[0], 0
+        while True:
+            time = self.start + (row + 0.25 - back) / self.rate
+            container.seek(int(max(time, 0) / stream.time_base), stream=stream)
+            decoded = container.decode(stream)
+            first = list(itertools.islice(decoded, 1))
+            if time <= 0 or (first and self._row(first[0]) <= row):
+                return itertools.chain(first, decoded)
+            back = 2 * back + 2
 
     def _row(self, frame: Any) -> int:
         return round(float(frame.time - self.start) * self.rate)

@@ -13,7 +13,7 @@ from mcap.exceptions import EndOfFile
 from mcap.reader import SeekingReader
 from mcap.stream_reader import StreamReader
 
-from airvla_ros.data.storage.part import DAMAGE, MAX_RECORD_BYTES, Part, Record
+from airvla_ros.data.storage.part import DAMAGE, MAX_RECORD_BYTES, Part, Record, type_name
 
 _UNPACKERS: dict[str, Callable[[bytes], bytes]] = {
     "": lambda data: data,
@@ -80,7 +80,10 @@ class McapPart(Part):
 
     def _learn(self, channel: records.Channel, schemas: dict[int, records.Schema]) -> None:
         self._names[channel.id] = channel.topic
-        self.types[channel.topic] = schemas[channel.schema_id].name if channel.schema_id else "unknown"
+        schema = schemas[channel.schema_id] if channel.schema_id else None
+        self.types[channel.topic] = kind = type_name(schema.name, channel.message_encoding) if schema else "unknown"
+        if schema and schema.encoding == "ros2msg":
+            self.definitions[kind] = bytes(schema.data).decode(errors="replace")
 
     def _records(self, topics: Collection[str]) -> Iterator[Record]:
         found = self._by_time(topics) if self._chunks else self._as_written()

@@ -34,6 +34,13 @@ class Record(NamedTuple):
     payload: Payload
 
 
+def type_name(name: str, encoding: str) -> str:
+    """Older tools leave out "msg". A message that is not CDR must not pass for the ROS 2 type of its name."""
+    if encoding not in ("cdr", ""):
+        return f"{name} encoded as {encoding}"
+    return name.replace("/", "/msg/") if name.count("/") == 1 else name
+
+
 class Part:
     """Making one surveys it."""
 
@@ -42,6 +49,7 @@ class Part:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.types: dict[str, str] = {}
+        self.definitions: dict[str, str] = {}  # of the types, where the file holds them as .msg text
         self.counts: dict[str, int] = {}
         self.times: list[int] = []  # the first and the last
         self.damaged = False

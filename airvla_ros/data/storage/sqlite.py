@@ -3,9 +3,9 @@
 import sqlite3
 import struct
 from collections.abc import Collection, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 
-from airvla_ros.data.storage.part import Part, Record
+from airvla_ros.data.storage.part import Part, Record, type_name
 
 
 class SqlitePart(Part):
@@ -20,8 +20,13 @@ class SqlitePart(Part):
     def _survey(self) -> None:
         with self._connect() as database:
             self._names: dict[int, str] = {}
-            for key, name, kind in database.execute("SELECT id, name, type FROM topics"):
-                self._names[key], self.types[str(name)] = str(name), str(kind)
+            for key, name, *kind in database.execute("SELECT id, name, type, serialization_format FROM topics"):
+                self._names[key], self.types[str(name)] = str(name), type_name(*map(str, kind))
+            with suppress(sqlite3.OperationalError):  # the table came with Iron
+                query = (
+                    "SELECT topic_type, encoded_message_definition FROM message_definitions WHERE encoding='ros2msg'"
+                )
+                self.definitions = {str(kind): str(text) for kind, text in database.execute(query)}
             rows = database.execute("SELECT topic_id, timestamp FROM messages ORDER BY id")
             self._tally((self._names[key], int(time)) for key, time in rows)
         with self.path.open("rb") as file:

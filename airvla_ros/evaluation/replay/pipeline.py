@@ -7,6 +7,7 @@ from dataclasses import replace
 from airvla_ros.control.matching import Matcher, Proprioception
 from airvla_ros.control.supervisor import State, Supervisor
 from airvla_ros.control.watch import Instant
+from airvla_ros.data.odometry import odometry_topic
 from airvla_ros.engines.planner import plan
 from airvla_ros.engines.remote_or_local import AnyPolicy
 from airvla_ros.evaluation.delay import ROUNDING, DelayedChunks, chunk_seed
@@ -23,7 +24,7 @@ class Pipeline:
         self._policy, self._model = policy, Interface.of(policy.spec)
         self.least_side = least_side(self._model.image_size, self._model.resize_filter)
         self._seed, self._delay, self._trace = seed, delay, trace
-        odometry_name = config.flight.odometry or "odometry"
+        odometry_name = odometry_topic(config.flight)
         self._matcher = Matcher(
             config, self._model.cameras, Proprioception(config, self._model.state_fields, odometry_name)
         )

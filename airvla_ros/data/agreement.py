@@ -1,0 +1,146 @@
+"""Compare a dataset's actions with the states that follow them.
+
+A command leads its joint, and is pushed about, so no bound on the miss alone would do. A reading is contradicted when
+it misses clearly and another one fits far better.
+"""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from airvla_ros.spec.conventions import UAV_SIZE, StatedConventions
+from airvla_ros.spec.plausibility import Contradiction
+from airvla_ros.spec.signals import Array
+from airvla_ros.transforms.frames import rotate_about_z
+
+_BETTER = 1 / 3  # of the stated reading's miss
+_CLEAR_STEP, _CLEAR_MISS, _GROSS_MISS = 0.002, 0.1, 0.6  # rad, as a root mean square
+_CLEAR_SPEED = 0.02  # m/s
+_UNDERGROUND = 0.5  # m
+
+
+class JointAgreement:
+    """It keeps the products of all columns with each other, from which the miss of any linear reading follows."""
+
+    def __init__(self, stated: StatedConventions) -> None:
+        self._stated, sizes = stated, np.cumsum([stated.action_size, stated.state_size, stated.state_size])
+        self._products = np.zeros((sizes[-1] + 1,) * 2)
+        # Each row picks one column.
+        self._action, self._now, self._next, (self._one,) = np.split(np.eye(sizes[-1] + 1), sizes)
+
+    def add(self, state: Array, action: Array) -> None:
+        """The joints' actions are of the stated kind."""
+        rows = np.concatenate([action[:-1], state[:-1], state[1:], np.ones((len(state) - 1, 1))], axis=1)
+        self._products += rows.T @ rows
+
+    def _mean(self, one: Array, other: Array) -> Array:
+        return np.asarray((one @ self._products * other).sum(-1) / self._products[-1, -1])
+
+    def _size(self, mix: Array) -> Array:
+        return np.asarray(np.sqrt(np.maximum(self._mean(mix, mix), 0)))
+
+    def contradictions(self) -> Iterator[Contradiction]:
+        if not self._products[-1, -1]:
+            return
+        stated, names, now, then = self._stated, self._stated.joint_names, self._now[:-1], self._next[:-1]
+        actions, steps = self._action[UAV_SIZE:-1], then - now
+        misses = {"absolute": self._size(actions - then), "relative": self._size(actions - steps)}
+        speeds = self._size(actions - steps * stated.step_rate)
+        # A relative command also leads its joint, but not by a whole second.
+        size = _total(self._size(actions))
+        are_speeds = size > _CLEAR_MISS / 2 and _total(speeds) < _BETTER * size
+        kind = stated.joint_action
+        if are_speeds and kind != "velocity":
+            yield Contradiction("the joints' actions are their speeds", "joint_action", "velocity")
+        miss = speeds if kind == "velocity" else misses[kind]
+        for other, fit in misses.items():
+            if _total(miss) > _CLEAR_MISS and _total(fit) < _BETTER * _total(miss):
+                finding = f"the joints' actions miss the next state by {_total(miss):.2g} rad, unless they are {other}"
+                yield Contradiction(finding, "joint_action", other)
+        for joint, name in enumerate(names if kind == "absolute" else ()):
+            fits = self._size(self._action - then[joint])
+            # A joint that rests at zero is as close to any column of zeros.
+            telling = self._spread(then[joint]) > _CLEAR_MISS / 2 or self._size(then[joint]) > _CLEAR_MISS
+            if telling and miss[joint] > _CLEAR_MISS and fits.min() < _BETTER**2 * miss[joint]:
+                yield _misplaced(name, int(fits.argmin()), joint)
+        for joint, name in enumerate(names if kind != "absolute" else ()):
+            # By direction, since a joint may make only part of each step that it is told to.
+            sizes = np.maximum(self._size(self._action) * self._size(steps[joint]), 1e-12)
+            left = 1 - np.maximum(self._mean(self._action, steps[joint]) / sizes, 0) ** 2
+            if self._size(steps[joint]) > _CLEAR_STEP and left.min() < _BETTER**3 * (left[UAV_SIZE + joint] - 0.05):
+                yield _misplaced(name, int(left.argmin()), joint)
+        if kind != "velocity" and miss.max() > _GROSS_MISS:
+            finding = f"the actions of {names[miss.argmax()]} miss its next state by {miss.max():.2g} rad"
+            yield Contradiction(f"{finding}, so they are in another order or unit, or no targets", "action_columns")
+        yield from self._gripper()
+
+    def _spread(self, column: Array) -> Array:
+        return self._size(column - self._mean(column, self._one) * self._one)
+
+    def _gripper(self) -> Iterator[Contradiction]:
+        scale, told, then = self._stated.gripper, self._action[-1], self._next[-1]
+        miss, mirrored = self._size(told - then), self._size(told + then - (scale.open + scale.closed) * self._one)
+        # Squeezing a wide object looks mirrored too, but then the two still move the same way.
+        opposed = self._mean(told, then) < self._mean(told, self._one) * self._mean(then, self._one)
+        moves = min(self._spread(told), self._spread(then)) > 0.02 * abs(scale.open - scale.closed)
+        if moves and opposed and mirrored < 0.6 * miss:
+            yield Contradiction("the gripper's state opens where its action closes", "gripper_state")
+
+
+def _misplaced(name: str, column: int, joint: int) -> Contradiction:
+    finding = f"{name} follows column {column} of the action and not column {UAV_SIZE + joint}"
+    return Contradiction(f"{finding}, so the columns are in another order", "action_columns")
+
+
+def _total(misses: Array) -> float:
+    return float(np.linalg.norm(misses))
+
+
+class FlightAgreement:
+    """For states that hold the aircraft's pose. It is taken to be in the axes that are stated for the actions."""
+
+    def __init__(self, stated: StatedConventions) -> None:
+        self._stated = stated
+        self._misses: dict[tuple, float] = defaultdict(float)
+        self._motion = self._count = 0.0
+        self._highest = -np.inf
+        self._may_be_degrees = stated.yaw_unit == "deg"  # the pose's yaw
+
+    def add(self, pose: Array, uav: Array) -> None:
+        """Both as they are stored."""
+        rate = self._stated.step_rate
+        flown = np.diff(pose[:, :3].astype(np.float64), axis=0) * rate
+        self._motion, self._count = self._motion + np.square(flown).sum(), self._count + len(flown)
+        self._may_be_degrees |= np.abs(pose[:, 3]).max() > 7
+        self._highest = max(self._highest, (pose[:, 2] * (-1 if self._stated.uav_axes == "ned" else 1)).max())
+        for reading in itertools.product(("velocity", "displacement"), ("heading", "world"), *[(False, True)] * 2):
+            kind, frame, flipped, in_degrees = reading
+            told = uav[:-1, :3] * (rate if kind == "displacement" else 1)
+            if flipped:
+                told = told * (1, -1, -1) if frame == "heading" else told[:, [1, 0, 2]] * (1, 1, -1)
+            if frame == "heading":
+                told = rotate_about_z(told, np.radians(pose[:-1, 3]) if in_degrees else pose[:-1, 3])
+            self._misses[reading] += np.square(told - flown).sum()
+
+    def contradictions(self) -> Iterator[Contradiction]:
+        if self._motion <= self._count * _CLEAR_SPEED**2:
+            return
+        stated = self._stated
+        misses = {reading: miss for reading, miss in self._misses.items() if self._may_be_degrees or not reading[3]}
+        miss = min(
+            miss for reading, miss in misses.items() if reading[:3] == (stated.uav_action, stated.uav_frame, False)
+        )
+        (kind, frame, flipped, _), fit = min(misses.items(), key=lambda entry: entry[1])
+        if miss > self._motion / 16 and fit < min(_BETTER**2 * miss, self._motion / 2):
+            finding = "the aircraft's pose in the state does not move as the actions say"
+            if kind != stated.uav_action:
+                yield Contradiction(finding, "uav_action", kind)
+            elif flipped:
+                yield Contradiction(f"{finding}, but with z the other way", "uav_axes")
+            else:
+                yield Contradiction(finding, "uav_frame", frame)
+        if miss < self._motion / 2 and self._highest < -_UNDERGROUND:
+            finding = f"the pose in the state never rises above {self._highest:.1f} m (state_columns can leave it out)"
+            yield Contradiction(finding, "uav_axes", "enu" if stated.uav_axes == "ned" else "ned")
