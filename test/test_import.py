@@ -7,7 +7,10 @@ import huggingface_hub
 import numpy as np
 import pytest
 import torch
+from made_datasets import edit_json
+from point_mass import CONFIG, POSE
 from safetensors.torch import load_file, save_file
+from sentencepiece import SentencePieceProcessor
 from tiny_models import (
     INSTRUCTION,
     PI05_TINY,
@@ -17,11 +20,14 @@ from tiny_models import (
     random_network,
     write_sentencepiece,
 )
+from tokenizers import Tokenizer, models, normalizers
 
 from airvla_ros import Policy
 from airvla_ros.data.episodes import DESCRIPTION_FILE, DatasetDescription, Episode, write_episode
 from airvla_ros.engines.engine import Reference, relative_error
 from airvla_ros.engines.torch_engine import TorchEngine
+from airvla_ros.model import siglip
+from airvla_ros.serving.dialects import Evaluator
 from airvla_ros.sim.scene import CONVENTIONS
 from airvla_ros.spec.bundle import Bundle
 from airvla_ros.spec.errors import InputError
@@ -31,19 +37,31 @@ from airvla_ros.spec.signals import Odometry
 from airvla_ros.training.checkpoints.importing import Choices, import_checkpoint
 from airvla_ros.training.checkpoints.tensors import published_layout
 from airvla_ros.training.export import export
-from airvla_ros.transforms.actions import denormalise
+from airvla_ros.transforms.actions import actions_to_si, chunk_of, denormalise
+from airvla_ros.transforms.prompt import load_tokenizer, pi05_prompt
+from airvla_ros.transforms.resize import fit_square
 
+ARM_FIRST = json.dumps([*CONFIG.state_fields, "x.vel", "y.vel", "z.vel", "yaw.vel"])
 PLAIN = SMALL.model_copy(update={"movement": None})
 GEMMA = "paligemma_with_expert.paligemma.model.language_model."
 DOWN = f"{GEMMA}layers.0.mlp.down_proj.weight"
+UAV, STATE = [(0, 0.02)] * 4, [*((angle, 0.4) for angle in POSE), (0.02, 0.02)]
 
 
 def imported(checkpoint, tmp_path, robot="airvla", **choices):
     return import_checkpoint(str(checkpoint), tmp_path / "out", Choices(robot, **choices))
 
 
-def edit_json(path, change):
-    path.write_text(json.dumps(change(json.loads(path.read_text()))))
+def write_statistics(folder, state=STATE, action=(*UAV, *STATE)):
+    """Each column's centre and reach, padded as openpi pads them."""
+
+    def entry(columns):
+        centre, reach = np.pad(columns, ((0, 16 - len(columns)), (0, 0))).T
+        values = {"q01": centre - reach, "q99": centre + reach, "mean": centre, "std": reach / 2}
+        return {name: row.tolist() for name, row in values.items()}
+
+    tree = {"norm_stats": {"state": entry(state), "actions": entry(action)}}
+    (folder / "assets/drone/norm_stats.json").write_text(json.dumps(tree))
 
 
 def edit_tensors(folder, change):
@@ -75,9 +93,7 @@ def openpi(tmp_path):
         tensors |= {part: piece.clone() for part, piece in zip(parts, pieces, strict=True)}
     save_file(tensors, folder / "model.safetensors")
     (folder / "config.json").write_text(json.dumps({"action_dim": 16, "action_horizon": 6}))
-    statistics = {"q01": [-1.0] * 16, "q99": [3.0] * 16}
-    norm_stats = {"norm_stats": {"state": statistics, "actions": statistics}}
-    (folder / "assets" / "drone" / "norm_stats.json").write_text(json.dumps(norm_stats))
+    write_statistics(folder)
     return folder
 
 
@@ -127,7 +143,18 @@ def test_lerobots_statistics_follow_the_saved_mapping(lerobot, tmp_path, mode):
     np.testing.assert_allclose(denormalise(-np.ones(8), manifest.state_normalisation), saved["observation.state.q01"])
 
 
-@pytest.mark.parametrize("change", [{"type": "pi0"}, {"num_inference_steps": 5}, {"use_relative_actions": True}])
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"type": "pi0"},
+        {"num_inference_steps": 5},
+        {"use_relative_actions": True},
+        {"use_visual_memory": True},
+        {"use_proprioceptive_memory": True},
+        {"n_obs_steps": 2},
+        {"image_resolution": [448, 448]},
+    ],
+)
 def test_a_setting_that_we_do_not_implement_is_refused(lerobot, tmp_path, change):
     edit_json(lerobot / "config.json", lambda config: config | change)
     with pytest.raises(InputError, match=f"{next(iter(change))} is"):
@@ -138,7 +165,7 @@ def test_an_openpi_checkpoint_flies_as_it_is(openpi, tmp_path):
     write_sentencepiece(openpi / "assets" / "paligemma_tokenizer.model")
     bundle, notes = imported(openpi, tmp_path, cameras=["drone", "wrist"])
     assert (bundle.manifest.network, bundle.manifest.resize_filter) == (PLAIN, "bilinear")
-    assert bundle.manifest.state_normalisation.scale == pytest.approx([2] * 8)
+    assert bundle.manifest.state_normalisation.scale == pytest.approx([0.4] * 7 + [0.02], abs=1e-5)
     assert any("--prompt no-state" in note for note in notes)
     policy, inputs = Policy.load(bundle.folder), random_inputs()
     expected = TorchEngine(random_network(PLAIN)).run(inputs)[0]
@@ -200,7 +227,7 @@ def test_statistics_that_do_not_fit_are_refused(openpi, tmp_path, statistics, re
 
 def test_a_joint_that_never_moved_is_named(openpi, tmp_path):
     def still(tree):
-        tree["norm_stats"]["state"]["q99"][2] = -1.0
+        tree["norm_stats"]["state"]["q99"][2] = -0.4
         return tree
 
     edit_json(openpi / "assets" / "drone" / "norm_stats.json", still)
@@ -227,10 +254,159 @@ def test_a_hub_id_is_downloaded_without_pickles(openpi, tmp_path, monkeypatch):
     assert imported("lab/pi05-drone", tmp_path)[0].manifest.network == PLAIN
     (((name,), options),) = asked
     offered = ["model.safetensors", "config.json", "assets/a/norm_stats.json", "optimizer.pt", "pytorch_model.bin"]
+    offered += [
+        "checkpoints/020000/pretrained_model/model.safetensors",
+        "checkpoints/020000/pretrained_model/config.json",
+    ]
     assert (name, list(huggingface_hub.utils.filter_repo_objects(offered, **options))) == (
         "lab/pi05-drone",
         offered[:3],
     )
+
+
+def test_one_of_a_hub_repositorys_checkpoints_can_be_named(openpi, tmp_path, monkeypatch):
+    asked, inner = [], "checkpoints/020000/pretrained_model"
+    shutil.copytree(openpi, tmp_path / "hub" / inner)
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda *a, **k: asked.append(k) or tmp_path / "hub")
+    with pytest.raises(InputError, match="as in lab/drone/checkpoints/020000"):
+        imported("lab/drone", tmp_path)
+    assert imported("lab/drone/checkpoints/020000", tmp_path)[0].manifest.network == PLAIN
+    offered = [f"{inner}/model.safetensors", f"{inner.replace('2', '1')}/model.safetensors"]
+    assert list(huggingface_hub.utils.filter_repo_objects(offered, **asked[1])) == offered[:1]
+
+
+def test_joint_deltas_are_refused_until_they_are_stated(openpi, tmp_path):
+    write_statistics(openpi, action=[*UAV, *[(0, 0.1)] * 7, STATE[-1]])
+    write_sentencepiece(openpi / "tokenizer.model")
+    with pytest.raises(InputError, match="--joint-action relative"):
+        imported(openpi, tmp_path, "sim")
+    policy = Policy.load(imported(openpi, tmp_path, "sim", cameras=["wrist"], joint_action="relative")[0].folder)
+    chunk = policy.infer({"wrist": np.zeros((8, 8, 3), np.uint8)}, np.append(POSE, 0.04), INSTRUCTION, seed=0)
+    assert chunk.joints.mean(axis=0) == pytest.approx(POSE, abs=0.3)
+
+
+def test_degrees_are_refused_until_they_are_stated_and_then_converted(openpi, tmp_path):
+    degrees = [*np.degrees(STATE[:-1]), STATE[-1]]
+    write_statistics(openpi, degrees, [*UAV, *degrees])
+    with pytest.raises(InputError, match="--joint-unit deg"):
+        imported(openpi, tmp_path)
+    manifest = imported(openpi, tmp_path, joint_unit="deg")[0].manifest
+    assert manifest.state_normalisation.centre == pytest.approx([*POSE, 0.02], abs=1e-5)
+    assert manifest.action_normalisation.scale[3:] == pytest.approx([0.02, *[0.4] * 7, 0.02], abs=1e-5)
+
+
+def test_a_gripper_in_metres_closes_for_the_benchmarks_evaluator(openpi, tmp_path):
+    with pytest.raises(InputError, match=r"(?s)runs from .* to 0\.04.*--gripper OPEN,CLOSED"):
+        imported(openpi, tmp_path, "airvla-evaluator")
+    bundle, _ = imported(openpi, tmp_path, "airvla-evaluator", gripper=(0.04, 0), cameras=["wrist"])
+    spec, state = bundle.manifest, np.append(POSE, 0.04)
+    rows = actions_to_si(denormalise(np.outer([-1, 1], np.ones(12)), spec.action_normalisation), state, None, spec)
+    sent = Evaluator(Policy.load(bundle.folder)).write(chunk_of(rows, spec, "", 0), state)
+    assert sent[:, -1] == pytest.approx([1, 0], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("state", "action", "choices", "cause"),
+    [
+        (STATE, [*[(0, 0.5)] * 7, (0.5, 0.5)], {}, "action statistics have 8 values; the robot has 12"),  # DROID's
+        ([(0, 1)] * 14, [(0, 1)] * 14, {}, "state statistics have 14 values; the robot has 8"),  # ALOHA's
+        (STATE, [*STATE, *UAV], {}, "another order"),
+        (STATE, [*[(0, 0.3)] * 4, *STATE], {}, "(?s)6 m/s.*uav_action: velocity"),
+        (STATE, [*UAV, *STATE], {"joint_action": "relative"}, "--joint-action absolute"),
+        (STATE, [*UAV, *STATE], {"joint_unit": "deg"}, "--joint-unit rad"),
+        ([*[(0, 1)] * 7, STATE[-1]], [*UAV, *[(0, 0.2)] * 7, STATE[-1]], {}, "--joint-action relative"),
+        (np.abs(STATE), np.abs([*UAV, *STATE]), {"config": CONFIG}, "panda_joint4 runs from 1.6 to 2.4, all outside"),
+        (STATE, [*UAV, *STATE[:-1], (np.nan, 0)], {}, "finite"),
+    ],
+)
+def test_statistics_that_contradict_the_robot_are_refused(openpi, tmp_path, state, action, choices, cause):
+    write_statistics(openpi, state, action)
+    with pytest.raises(InputError, match=cause):
+        imported(openpi, tmp_path, **choices)
+
+
+def test_a_checkpoint_from_openpis_trainer_needs_its_horizon(openpi, tmp_path):
+    (openpi / "config.json").unlink()
+    (openpi / "metadata.pt").write_text("a pickle")
+    with pytest.raises(InputError, match="--horizon"):
+        imported(openpi, tmp_path)
+    manifest = imported(openpi, tmp_path, horizon=6, normalisation="mean-std")[0].manifest
+    assert (manifest.network, manifest.state_normalisation.scale[0]) == (PLAIN, pytest.approx(0.2))
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [({"paligemma_variant": "gemma_2b_lora"}, "gemma_2b_lora"), ({"history": 3}, "unknown settings: history")],
+)
+def test_openpis_settings_are_checked_too(openpi, tmp_path, change, cause):
+    edit_json(openpi / "config.json", lambda config: config | change)
+    with pytest.raises(InputError, match=cause):
+        imported(openpi, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "cause"),
+    [
+        ("config.json", '"use_amp"', '"use_depth"', "unknown settings: use_depth"),
+        ("config.json", '"action_feature_names": null', f'"action_feature_names": {ARM_FIRST}', "in the order"),
+        ("policy_preprocessor.json", "to_batch_processor", "image_crop_resize_processor", "image_crop_resize"),
+        ("policy_preprocessor.json", '"truncation"', '"lower_case"', "unknown settings: lower_case"),
+        ("policy_preprocessor.json", '"VISUAL": "IDENTITY"', '"VISUAL": "MEAN_STD"', "VISUAL is 'MEAN_STD'"),
+        ("policy_postprocessor.json", '"enabled": false', '"enabled": true', "enabled is True"),
+    ],
+)
+def test_what_lerobot_saved_and_we_do_not_know_is_refused_by_name(lerobot, tmp_path, file, old, new, cause):
+    (lerobot / file).write_text((lerobot / file).read_text().replace(old, new))
+    with pytest.raises(InputError, match=cause):
+        imported(lerobot, tmp_path)
+
+
+def test_lerobot_0_4s_padding_is_reproduced(lerobot, tmp_path, monkeypatch):
+    view = np.random.default_rng(0).integers(1, 256, (480, 640, 3), np.uint8)
+    images, cases = fit_square(view, 224, "bilinear-aliased")[None], np.load(PI05_TINY / "cases.npz")
+    inputs = images, cases["tokens_0"], cases["noise_0"]
+    plain = Policy.load(imported(lerobot, tmp_path / "plain")[0].folder)
+
+    def older(config):
+        del config["use_relative_actions"]
+        for feature in config["input_features"].values():
+            feature["shape"] = [3, 480, 640] if feature["type"] == "VISUAL" else feature["shape"]
+        return config
+
+    edit_json(lerobot / "config.json", older)
+    with pytest.raises(InputError, match="--prompt padded-state if"):
+        imported(lerobot, tmp_path)
+    ours = Policy.load(imported(lerobot, tmp_path, prompt="padded-state")[0].folder).sample(*inputs)
+    assert relative_error(ours, plain.sample(*inputs)) > 0.01
+    to_planes = siglip.to_planes
+    monkeypatch.setattr(siglip, "to_planes", lambda pixels: (planes := to_planes(pixels)) - 2 * (planes == -1))
+    assert relative_error(ours, plain.sample(*inputs)) < 1e-4
+
+
+def test_current_lerobots_tokenizer_folder(lerobot, tmp_path):
+    pieces = SentencePieceProcessor(str(write_sentencepiece(tmp_path / "original.model")))
+    vocabulary = {pieces.id_to_piece(index): index for index in range(pieces.vocab_size())}
+    splits = [(piece[:cut], piece[cut:]) for piece in vocabulary for cut in range(1, len(piece))]
+    merges = [pair for pair in splits if set(pair) <= vocabulary.keys()]
+    saved = Tokenizer(models.BPE(vocabulary, merges, unk_token="<unk>", byte_fallback=True))
+    saved.normalizer = normalizers.Replace(" ", "▁")
+    saved.add_special_tokens(["<unk>", "<s>", "</s>", "<image>"])
+    (lerobot / "tokenizer").mkdir()
+    saved.save(str(lerobot / "tokenizer/tokenizer.json"))
+    path = lerobot / "policy_preprocessor.json"
+    path.write_text(path.read_text().replace("google/paligemma-3b-pt-224", "tokenizer"))
+    tokens = load_tokenizer(imported(lerobot, tmp_path)[0]).encode("put the plate on the café", np.zeros(8))
+    assert tokens.tolist() == pieces.encode(pi05_prompt("put the plate on the café", np.zeros(8)), add_bos=True)
+    saved.normalizer = normalizers.Lowercase()
+    saved.save(str(lerobot / "tokenizer/tokenizer.json"))
+    with pytest.raises(InputError, match="splits text otherwise"):
+        imported(lerobot, tmp_path / "other")
+
+
+def test_weights_that_were_cloned_without_lfs_are_named(openpi, tmp_path):
+    (openpi / "model.safetensors").write_text("version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(InputError, match="git lfs pull"):
+        imported(openpi, tmp_path)
 
 
 def test_the_reference_can_come_from_the_users_recordings(openpi, tmp_path):

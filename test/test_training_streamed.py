@@ -116,7 +116,7 @@ def test_an_imported_checkpoint_trains_into_a_model_with_the_datasets_convention
     pairs = {name: replace(schedule, batch=2) for name, schedule in PRESETS["paper"].schedules.items()}
     monkeypatch.setitem(PRESETS, "paper", replace(PRESETS["paper"], schedules=pairs, precision="fp32"))  # for speed
     tokenizer = str(write_sentencepiece(tmp_path / "tokenizer.model"))
-    start = import_checkpoint(str(PI05_TINY), tmp_path / "start", Choices("airvla-evaluator", tokenizer=tokenizer))[0]
+    start = import_checkpoint(str(PI05_TINY), tmp_path / "start", Choices("airvla", tokenizer=tokenizer))[0]
     policy = Policy.load(trained(data, tmp_path / "out", Settings(start=start.folder, length=1e-5)))
     dataset = open_dataset(data)
     assert {name: getattr(policy.spec, name) for name in Conventions.model_fields} == dict(dataset.conventions)

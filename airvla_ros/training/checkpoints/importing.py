@@ -1,65 +1,62 @@
 """Join a checkpoint with what only its owner knows, the robot's conventions, into a bundle."""
 
-import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import torch
+from torch.nn import functional
 
-from airvla_ros.model.network import with_movement
-from airvla_ros.sim.scene import CONVENTIONS
-from airvla_ros.spec.bundle import TOKENIZER_FILE, Bundle, Manifest, Pi05Prompt
-from airvla_ros.spec.conventions import Conventions
+from airvla_ros.model.network import Network, with_movement
+from airvla_ros.spec.bundle import TOKENIZER_FILE, Bundle, Manifest
 from airvla_ros.spec.errors import InputError
-from airvla_ros.spec.files import atomic, read_document, validate
+from airvla_ros.spec.files import atomic, validate
 from airvla_ros.spec.network import PI05, MovementConfig
-from airvla_ros.spec.presets import AIRVLA_EVALUATED, AIRVLA_RECORDED
-from airvla_ros.spec.signals import Array
-from airvla_ros.training.checkpoints.settings import Settings, read_settings
+from airvla_ros.spec.robot import RobotConfig
+from airvla_ros.training.checkpoints.meaning import checked_meaning, stated_conventions
+from airvla_ros.training.checkpoints.pieces import sentencepiece_model
+from airvla_ros.training.checkpoints.settings import PALIGEMMA, Given, Settings, read_settings
 from airvla_ros.training.checkpoints.sources import find_checkpoint, find_tokenizer, find_weights
 from airvla_ros.training.checkpoints.tensors import read_network
 from airvla_ros.training.examples import recorded_examples, stock_examples
 from airvla_ros.training.package import write_bundle
 from airvla_ros.transforms.prompt import PieceTokenizer
-
-ROBOTS = {"airvla": AIRVLA_RECORDED, "airvla-evaluator": AIRVLA_EVALUATED, "sim": CONVENTIONS}
-_NARROW = 1e-3  # a scale under this magnifies sensor noise beyond the model's range
+from airvla_ros.transforms.resize import check_size, fit_square
 
 
 @dataclass(frozen=True)
-class Choices:
+class Choices(Given):
     robot: str
     cameras: Sequence[str] | None = None
+    joint_action: Literal["absolute", "relative"] | None = None
+    joint_unit: Literal["rad", "deg"] | None = None
+    gripper: tuple[float, float] | None = None  # open and closed
+    config: RobotConfig | None = None
     tokenizer: str | None = None
-    statistics: Path | None = None
-    prompt: Pi05Prompt | None = None
     observations: Path | None = None
     dual: bool = False
 
 
-def _conventions(choices: Choices, settings: Settings) -> Conventions:
-    if choices.robot in ROBOTS:
-        robot, cameras = ROBOTS[choices.robot], settings.cameras
-    elif Path(choices.robot).is_file():
-        robot = read_document(Conventions, Path(choices.robot))
-        cameras = robot.cameras
-    else:
-        raise InputError(f"the robot '{choices.robot}' is neither a file nor one of {', '.join(ROBOTS)}")
-    return robot.model_copy(update={"cameras": tuple(choices.cameras or cameras)})
+@torch.no_grad()
+def _darken_padding(network: Network, sizes: frozenset[tuple[int, int]], notes: list[str]) -> None:
+    """LeRobot 0.4 pads with -3 where we pad with -1, black, which is as dark as a pixel gets.
 
-
-def _normalisation(
-    kind: str, statistics: tuple[Array, Array], fields: Sequence[str], padded: int, notes: list[str]
-) -> dict[str, list[float]]:
-    centre, scale = statistics if len(statistics[0]) else (np.zeros(len(fields)), np.ones(len(fields)))
-    if len(centre) not in (len(fields), padded):
-        raise InputError(f"the checkpoint's {kind} statistics have {len(centre)} values; the robot has {len(fields)}")
-    if narrow := [name for name, spread in zip(fields, scale, strict=False) if spread < _NARROW]:
-        notes.append(f"the {kind} of {', '.join(narrow)} hardly moved in training, so any other value is out of range")
-    return {"centre": centre[: len(fields)].tolist(), "scale": scale[: len(fields)].tolist()}
+    The patches are embedded linearly, so the difference can go into the embedding of each patch's position.
+    """
+    side = network.config.image_size
+    for size in sizes:
+        check_size(*size)
+    masks = [fit_square(np.ones((height, width, 3), np.uint8), side, "area") == 0 for width, height in sizes]
+    if any((mask != masks[0]).any() for mask in masks):
+        raise InputError("LeRobot 0.4 pads images with -3, which can be reproduced only if all views have one shape")
+    if masks and masks[0].any():
+        patches, positions = (network.get_parameter(f"vision.{name}") for name in ("patches.weight", "positions"))
+        darker = -2.0 * torch.from_numpy(masks[0]).permute(2, 0, 1)
+        positions.data = positions + functional.conv2d(darker, patches, stride=patches.shape[-1]).flatten(1).T
+        notes.append("the padding of {}x{} views is built in, so fly it with cameras of that shape".format(*min(sizes)))
 
 
 def _tokenizer(choices: Choices, folder: Path, settings: Settings, vocabulary: int, notes: list[str]) -> Path | None:
@@ -69,8 +66,8 @@ def _tokenizer(choices: Choices, folder: Path, settings: Settings, vocabulary: i
         return find_tokenizer(folder)
     reason = "the checkpoint has none"
     if vocabulary >= PI05.vocabulary:  # a smaller table cannot be PaliGemma's
-        try:
-            return find_tokenizer(settings.tokenizer)
+        try:  # the name may be of a folder that did not come with the checkpoint
+            return find_tokenizer(settings.tokenizer if "/" in settings.tokenizer else PALIGEMMA)
         except InputError as error:
             reason = str(error)
     notes.append(f"no tokenizer ({reason}): `sample` works, but to fly it import again with --tokenizer")
@@ -82,35 +79,40 @@ def import_checkpoint(checkpoint: str, out: Path, choices: Choices) -> tuple[Bun
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise InputError(f"{out} already exists")
     folder = find_checkpoint(checkpoint)
-    files, settings = find_weights(folder), read_settings(folder, choices.statistics)
-    robot, notes = _conventions(choices, settings), [] if choices.prompt else list(settings.doubts)
+    files, settings = find_weights(folder), read_settings(folder, choices)
+    changes = {key: getattr(choices, key) for key in ("cameras", "joint_action", "joint_unit")}
+    stated, notes = stated_conventions(choices.robot, settings.cameras, changes, choices.gripper), list(settings.doubts)
     network = read_network(files, settings.horizon)
+    if set(settings.image_size) - {side := network.config.image_size}:
+        raise InputError(f"{folder}: image_resolution is {list(settings.image_size)}, but the weights are for {side}")
+    _darken_padding(network, settings.dark_padded, notes)
     if choices.dual:
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)
             network = with_movement(network, MovementConfig())
-    state_fields, width = robot.state_fields, network.config.action_width
-    action_fields = ("dx", "dy", "dz", "dw", *state_fields)
-    described = dict(robot) | {
+    described = checked_meaning(stated, settings, network.config.action_width, choices.config, notes) | {
         "network": network.config,
         "resize_filter": settings.resize_filter,
-        "prompt_form": choices.prompt or "state",
+        "prompt_form": settings.prompt,
         "max_tokens": settings.max_tokens,
-        "state_normalisation": _normalisation("state", settings.state, state_fields, width, notes),
-        "action_normalisation": _normalisation("action", settings.action, action_fields, width, notes),
         "reference_images": "recorded" if choices.observations else "stock",
     }
     manifest = validate(Manifest, described, checkpoint)
+    if choices.config:
+        choices.config.check_fits(manifest)
     pieces = _tokenizer(choices, folder, settings, network.config.vocabulary, notes)
-    tokenizer = PieceTokenizer(pieces, manifest) if pieces else None
-    if choices.observations:
-        examples = recorded_examples(choices.observations, manifest, tokenizer)
-    else:
-        examples = stock_examples(manifest, tokenizer)
-        notes.append("engines will be checked on stock images; --observations checks them on your own recordings")
     with atomic(out) as draft:
         draft.mkdir()
         if pieces:
-            shutil.copyfile(pieces, draft / TOKENIZER_FILE)
+            (draft / TOKENIZER_FILE).write_bytes(sentencepiece_model(pieces))
+        try:
+            tokenizer = PieceTokenizer(draft / TOKENIZER_FILE, manifest) if pieces else None
+        except InputError as error:
+            raise InputError(str(error).replace(str(draft / TOKENIZER_FILE), str(pieces))) from error
+        if choices.observations:
+            examples = recorded_examples(choices.observations, manifest, tokenizer)
+        else:
+            examples = stock_examples(manifest, tokenizer)
+            notes.append("engines will be checked on stock images; --observations checks them on your own recordings")
         write_bundle(draft, manifest, network, examples)
     return Bundle.open(out), notes

@@ -7,6 +7,13 @@ from airvla_ros.spec.bundle import TOKENIZER_FILE, WEIGHTS_FILE
 from airvla_ros.spec.errors import InputError, one_line
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_SAVED, _TOKENIZER_JSON = "pretrained_model", "tokenizer.json"
+_STARTS = (WEIGHTS_FILE, "config.json", "assets", "params", "_METADATA")
+# None starts with a star, which would also match the models under checkpoints/.
+_NEEDED = (
+    *(WEIGHTS_FILE, "model-*.safetensors", "config.json", "policy_*", "tokenizer*"),
+    *("assets/*norm_stats.json", f"assets/*{TOKENIZER_FILE}", "_METADATA", "params/_METADATA"),
+)
 
 
 def _download(name: str, patterns: list[str]) -> Path:
@@ -21,15 +28,18 @@ def _download(name: str, patterns: list[str]) -> Path:
 
 
 def find_checkpoint(checkpoint: str) -> Path:
-    folder = Path(checkpoint).expanduser()
-    if not folder.exists():
-        folder = _download(
-            checkpoint, ["*.json", "*model*.safetensors", "policy_*", f"*{TOKENIZER_FILE}", "*_METADATA"]
-        )
+    """A Hub id may go on to a folder in its repository."""
+    if not (folder := Path(checkpoint).expanduser()).exists():
+        *name, inner = [*checkpoint.strip("/").split("/", 2), ""][:3]
+        starts = (f"{inner}/{below}".lstrip("/") for below in ("", f"{_SAVED}/"))
+        hub_id = checkpoint if checkpoint.startswith("/") else "/".join(name)
+        folder = _download(hub_id, [start + pattern for start in starts for pattern in _NEEDED]) / inner
+        if not any((folder / below / name).exists() for below in ("", _SAVED) for name in _STARTS):
+            raise InputError(f"'{checkpoint}' holds no model; name its folder, as in {hub_id}/checkpoints/020000")
     if folder.is_file():
         raise InputError(f"{folder} is a file; name the checkpoint's folder")
-    # LeRobot's trainer saves the model one folder down.
-    return folder / "pretrained_model" if (folder / "pretrained_model").is_dir() else folder
+    # LeRobot's trainer saves the model one folder down, and links its newest checkpoint as `last`.
+    return next(filter(Path.is_dir, (folder / _SAVED, folder / "checkpoints/last" / _SAVED)), folder)
 
 
 def find_weights(folder: Path) -> list[Path]:
@@ -45,11 +55,11 @@ def find_weights(folder: Path) -> list[Path]:
 
 
 def find_tokenizer(source: str | Path) -> Path:
-    """`source` is a SentencePiece file, a folder with one, or a Hugging Face id."""
+    """`source` is a SentencePiece file or a tokenizer.json, a folder with one, or a Hugging Face id."""
     path = Path(source).expanduser()
     if path.is_file():
         return path
     folder = path if path.is_dir() else _download(str(source), [TOKENIZER_FILE])
-    if not (found := sorted(folder.glob(f"**/*{TOKENIZER_FILE}"))):
-        raise InputError(f"{source} has no {TOKENIZER_FILE}")
+    if not (found := sorted(folder.glob(f"**/*{TOKENIZER_FILE}")) or sorted(folder.glob(f"**/{_TOKENIZER_JSON}"))):
+        raise InputError(f"{source} has no {TOKENIZER_FILE} or {_TOKENIZER_JSON}")
     return found[0]

@@ -12,7 +12,7 @@ from torch import Tensor
 from airvla_ros.model.network import Network
 from airvla_ros.model.weights import assemble, empty_network, read_tensors
 from airvla_ros.spec.errors import InputError
-from airvla_ros.spec.files import validate
+from airvla_ros.spec.files import lfs_pointer, validate
 from airvla_ros.spec.network import NetworkConfig
 
 _VISION = "paligemma_with_expert.paligemma.model.vision_tower.vision_model."
@@ -100,6 +100,8 @@ def published_layout(config: NetworkConfig) -> dict[str, dict[str, tuple[int, ..
 def _read(files: Iterable[Path]) -> dict[str, Tensor]:
     tensors: dict[str, Tensor] = {}
     for file in files:
+        if cause := lfs_pointer(file):
+            raise InputError(f"{file}: {cause}")
         for name, tensor in read_tensors(file).items():
             for pattern, replacement in _RESPELLINGS:
                 name = re.sub(pattern, replacement, name)
