@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 from made_bags import INSTRUCTION, START, TYPES, header, hover, make, write_bag
 from made_datasets import RATE, edit_json, edit_table, flight, own_cache  # noqa: F401
+from mcap.writer import IndexType
 from mcap.writer import Writer as McapWriter
 from point_mass import CONFIG
 from test_datasets_bags import holding, without
@@ -122,6 +123,15 @@ def test_rows_that_are_not_their_videos_frames_are_left_out(tmp_path):
     assert "timestamps skip some of the 50 frames" in dataset.skipped[1]
 
 
+def test_a_listing_that_points_at_the_wrong_table_or_lacks_a_task(tmp_path):
+    root = made.write_lerobot_v3(tmp_path / "data")
+    edit_table(root / LISTING, **{"data/chunk_index": [0, 0], "data/file_index": [7, 7]})
+    edit_table(root / TABLE, task_index=np.arange(80) // 70)
+    dataset = open_dataset(root)
+    assert dataset.lengths == [40]
+    assert "meta does not list its task, 1" in dataset.skipped[0]
+
+
 def test_a_recorder_that_ran_slow_and_stalled(tmp_path):
     root = made.write_lerobot_v3(tmp_path / "data", 1)
     edit_table(root / TABLE, timestamp=ROWS / 12.5 + (ROWS >= 30))
@@ -205,6 +215,19 @@ def test_current_rosbag2s_part_names_and_a_lost_part(tmp_path):
     assert (len(dataset), names[6] in dataset.skipped[0]) == (1, True)
 
 
+def test_parts_that_overlap_and_repeat_the_instruction_are_one_episode(tmp_path):
+    said, *messages = flight()
+    late = [message for message in messages if message[0] - START > (0.95 if message[1] == "/odom" else 1)]
+    parts = {
+        "bag_0.mcap": [said, *(m for m in messages if m[0] < late[0][0] or (m[1] != "/odom" and m[0] <= START + 1))]
+    }
+    dataset = open_dataset(
+        write_parts(tmp_path / "bag", parts | {"bag_1.mcap": [(START + 1, *said[1:]), *late]}), CONFIG
+    )
+    assert dataset.lengths == [20]
+    assert np.abs(dataset.read(0).action[:, :4] - made.VELOCITY).max() < 0.006
+
+
 def status(time, state):
     fields = {name: np.zeros(0) for name in ("uav", "joints", "gripper")} | {
         "reason": "",
@@ -276,10 +299,10 @@ def test_the_compressed_topic_stands_in_for_the_raw_one(tmp_path):
     assert made.time_shown(images["wrist"][10]) == pytest.approx(1, abs=0.03)
 
 
-def write_mcap(path, encoding, padding):
+def write_mcap(path, encoding, padding, **options):
     """With type names as Dashing and some converters write them."""
     with path.open("wb") as file:
-        writer, channels = McapWriter(file), {}
+        writer, channels = McapWriter(file, **options), {}
         writer.start()
         for stamp, topic, message in flight():
             if topic not in channels:
@@ -295,6 +318,11 @@ def test_recordings_from_older_tools(tmp_path):
     assert open_dataset(write_mcap(tmp_path / "old.mcap", "cdr", padding=20), CONFIG).lengths == [20]
     with pytest.raises(InputError, match="sensor_msgs/Image encoded as ros1"):
         open_dataset(write_mcap(tmp_path / "ros1.mcap", "ros1", padding=0), CONFIG)
+
+
+def test_an_mcap_whose_messages_exceed_its_chunks_and_have_no_index(tmp_path):
+    path = write_mcap(tmp_path / "big.mcap", "cdr", padding=0, chunk_size=100, index_types=IndexType.CHUNK)
+    assert open_dataset(path, CONFIG).lengths == [20]
 
 
 def test_a_camera_that_cannot_be_read_is_the_cause_that_is_given(tmp_path):

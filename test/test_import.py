@@ -325,6 +325,14 @@ def test_statistics_that_contradict_the_robot_are_refused(openpi, tmp_path, stat
         imported(openpi, tmp_path, **choices)
 
 
+def test_columns_that_rested_at_zero_are_not_taken_for_padding(openpi, tmp_path):
+    state = [*STATE[:6], (0, 0), (0, 0)]
+    write_statistics(openpi, state, [*UAV, *state])
+    bundle, notes = imported(openpi, tmp_path)
+    assert bundle.manifest.action_normalisation.centre[-2:] == pytest.approx([0, 0], abs=1e-5)
+    assert any("state of panda_joint7, panda_finger_joint1 hardly moved" in note for note in notes)
+
+
 def test_a_checkpoint_from_openpis_trainer_needs_its_horizon(openpi, tmp_path):
     (openpi / "config.json").unlink()
     (openpi / "metadata.pt").write_text("a pickle")

@@ -16,6 +16,7 @@ from made_bags import fingerprint, hover, write_bag
 from safetensors.numpy import save_file
 from variants import nano_with
 
+from airvla_ros.evaluation.runs import new_run_folder
 from airvla_ros.spec.bundle import Bundle
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.files import atomic, exclusive
@@ -42,6 +43,12 @@ for write, step in zip(writes, (300, 2500)):
             assert error.strerror == "File too large" and not [*folder.rglob("*.hdf5"), *folder.rglob("*.draft")]
     print(room)
     (folder / "out/a.hdf5").unlink(missing_ok=True)
+"""
+KILLED = """
+import os, pathlib, sys
+from airvla_ros.spec.files import atomic
+with atomic(pathlib.Path(sys.argv[1])), atomic(pathlib.Path(sys.argv[2])):
+    os.kill(os.getpid(), 9)
 """
 
 
@@ -114,15 +121,16 @@ def test_a_stopped_replay_leaves_no_draft(tmp_path):
     assert (process.returncode, list(tmp_path.glob("out/*"))) == (2, [])
 
 
-def test_the_next_write_removes_a_killed_writers_draft_and_no_living_ones(tmp_path):
-    killed = "import os, sys, pathlib, airvla_ros.spec.files as f\nwith f.atomic(pathlib.Path(sys.argv[1])): os.kill(os.getpid(), 9)"  # noqa: E501
-    subprocess.run([sys.executable, "-c", killed, tmp_path / "dead"])
-    assert len(list(tmp_path.glob(".dead.*"))) == 1
+def test_the_next_write_removes_a_killed_writers_draft_and_no_living_ones(tmp_path, monkeypatch):
+    subprocess.run([sys.executable, "-c", KILLED, tmp_path / "dead", tmp_path / "runs/replay_1/bag"])
+    assert len(list(tmp_path.rglob(".*.draft"))) == 2
+    monkeypatch.chdir(tmp_path)
+    new_run_folder("replay", None, ())
     with atomic(tmp_path / "slow") as slow:
         slow.write_text("slow")
         with atomic(tmp_path / "quick") as quick:
             quick.write_text("quick")
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["quick", "slow"]
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["quick", "replay_1", "runs", "slow"]
 
 
 def test_exports_take_turns_and_none_is_lost(tmp_path, monkeypatch):

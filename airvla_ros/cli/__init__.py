@@ -46,7 +46,7 @@ def _reader_has_left() -> bool:
 
 
 def main() -> None:
-    interrupt_on_signals()
+    signals = interrupt_on_signals()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a file's name need not be UTF-8
     # As plain text, since a Markdown parser would only slow `--help` down.
@@ -69,9 +69,14 @@ def main() -> None:
         if error.name not in _EXTRAS:
             raise
         reason = f"this needs {error.name}, which the extra [{_EXTRAS[error.name]}] installs"
-    except KeyboardInterrupt as interruption:
-        reason = f"stopped by {str(interruption) or 'SIGINT'}"
     except BrokenExecutor:
         reason = "a worker process was killed, perhaps for lack of memory"
+    except KeyboardInterrupt:
+        reason = "stopped"
+    except Exception:
+        if not signals:  # else a library has turned the interruption, or its workers' end, into an error of its own
+            raise
+    if signals:
+        reason = f"stopped by {signals[0]}"
     print(f"airvla: {reason}", file=sys.stderr)
     sys.exit(REFUSED)

@@ -132,10 +132,7 @@ def atomic(path: Path) -> Iterator[Path]:
 def draft_folder(path: Path) -> Iterator[Path]:
     """A hidden folder beside `path`, for the length of the block. Those that killed writers left there are removed."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    for other in path.parent.glob(".*.draft"):
-        with suppress(OSError), (other / _LOCK).open("r+") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            shutil.rmtree(other)
+    remove_dead_drafts(path.parent)
     _drafts.add(folder := path.with_name(f".{path.name}.{secrets.token_hex(4)}.draft"))
     try:
         folder.mkdir()
@@ -151,6 +148,13 @@ def draft_folder(path: Path) -> Iterator[Path]:
     finally:
         shutil.rmtree(folder, ignore_errors=True)
         _drafts.discard(folder)
+
+
+def remove_dead_drafts(folder: Path) -> None:
+    for draft in folder.glob(".*.draft"):
+        with suppress(OSError), (draft / _LOCK).open("r+") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(draft)
 
 
 def discard_drafts() -> None:

@@ -19,19 +19,21 @@ class Stopped(KeyboardInterrupt):
     """Python would end by SIGINT, whatever the exit code, once a plain one had passed through a library's `exec`."""
 
 
-def interrupt_on_signals() -> None:
-    """Each raises `Stopped` with its name, unless it is ignored, as under nohup."""
-    interrupted_at = -math.inf
+def interrupt_on_signals() -> list[str]:
+    """Each raises `Stopped`, unless it is ignored, as under nohup. The list gets their names."""
+    interrupted_at, received = -math.inf, []
 
     def interrupt(number: int, _: object) -> None:
         nonlocal interrupted_at
         if time.monotonic() - interrupted_at > _SECONDS_TO_CLEAN_UP:
             interrupted_at = time.monotonic()
-            raise Stopped(signal.Signals(number).name)
+            received.append(signal.Signals(number).name)
+            raise Stopped
 
     for number in _SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, interrupt)
+    return received
 
 
 def _leave(*_: object) -> None:
