@@ -18,9 +18,11 @@ from variants import config_with, nano_with
 
 from airvla_ros.data.datasets import open_dataset
 from airvla_ros.data.inspection import inspect
+from airvla_ros.data.statistics import normalisations
 from airvla_ros.engines.remote_or_local import load_interface
 from airvla_ros.spec.bundle import Bundle
 from airvla_ros.spec.errors import InputError
+from airvla_ros.spec.plausibility import bundle_contradiction
 from airvla_ros.spec.robot import RobotConfig
 from airvla_ros.transforms.actions import actions_to_si, state_to_si
 
@@ -311,6 +313,15 @@ def test_a_step_rate_that_is_not_the_recorded_one(tmp_path):
     with pytest.raises(InputError, match="recorded at 20 Hz"):
         open_dataset(stated(tmp_path, extra={"step_rate": 10}))
     assert open_dataset(stated(tmp_path, recorded_rate=10)).conventions.step_rate == 10
+
+
+def test_a_model_of_data_that_seldom_grips_or_climbs_is_no_contradiction(tmp_path):
+    states, actions = (np.tile(rows[:1], (400, 1)) for rows in made.benchmark_rows())
+    states[200:202, -1], actions[198:200, -1], actions[7, 2] = 0, 0, 0.2
+    dataset = open_dataset(made.write_benchmark(tmp_path, rows=(states, actions)))
+    fitted = dict(zip(("state_normalisation", "action_normalisation"), normalisations(dataset), strict=True))
+    manifest = Bundle.open("nano").manifest.model_copy(update=dict(dataset.conventions) | fitted)
+    assert bundle_contradiction(manifest, CONFIG) == ""
 
 
 def test_a_bundle_is_checked_against_the_config_that_is_to_fly_it(tmp_path):

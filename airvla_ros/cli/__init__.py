@@ -6,6 +6,7 @@ import os
 import select
 import signal
 import sys
+import threading
 from concurrent.futures import BrokenExecutor
 
 from cyclopts import App, CycloptsError
@@ -45,8 +46,17 @@ def _reader_has_left() -> bool:
     return bool(output.poll(0))
 
 
+def _report_thread_error(failure: threading.ExceptHookArgs) -> None:
+    """TensorBoard's writer also raises a full disk in the main thread, where it becomes one line."""
+    from airvla_ros.spec.files import no_room
+
+    if not no_room(failure.exc_value):
+        threading.__excepthook__(failure)
+
+
 def main() -> None:
     signals = interrupt_on_signals()
+    threading.excepthook = _report_thread_error
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a file's name need not be UTF-8
     # As plain text, since a Markdown parser would only slow `--help` down.

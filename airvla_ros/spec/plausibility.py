@@ -67,8 +67,12 @@ def contradiction(
     action: Range | None,
     config: "RobotConfig | None" = None,
     joint_unit: str = "rad",
+    widened: bool = False,
 ) -> Contradiction | None:
-    """The ranges are in `conventions`. `joint_unit` is what their joints were converted from."""
+    """The ranges are in `conventions`. `joint_unit` is what their joints were converted from.
+
+    Training widens the range of a column that seldom moves, to both sides, until it holds the farthest value.
+    """
 
     def found() -> Iterator[Contradiction | None]:
         names, joints = conventions.joint_names, state and state.part(slice(-1))
@@ -81,16 +85,19 @@ def contradiction(
             yield _targets(conventions, joints, targets)
         if config and (poses := joints or (targets if conventions.joint_action == "absolute" else None)):
             yield _out_of_reach(names, poses, config)
-        yield _gripper(conventions.gripper, state and state.part(-1), action and action.part(-1))
+        yield _gripper(
+            conventions.gripper, state and state.part(-1), action and action.part(-1), 1.25 if widened else 0.5
+        )
         if action:
-            yield _too_fast(conventions, action.largest[:UAV_SIZE] * uav_factors(conventions), config)
+            *speeds, turn = action.largest[:UAV_SIZE] * uav_factors(conventions)
+            yield _too_fast(conventions, sorted(speeds)[-2 if widened else -1], turn, config)
 
     return next(filter(None, found()), None)
 
 
 def bundle_contradiction(manifest: Manifest, config: "RobotConfig | None" = None) -> str:
     ranges = Range.of(manifest.state_normalisation), Range.of(manifest.action_normalisation)
-    if found := contradiction(manifest, *ranges, config):
+    if found := contradiction(manifest, *ranges, config, widened=True):
         return f"in the model's statistics {found.finding}; import or train it again with another {found.key}"
     return ""
 
@@ -142,9 +149,9 @@ def _out_of_reach(names: tuple[str, ...], poses: Range, config: "RobotConfig") -
     return None
 
 
-def _gripper(scale: GripperScale, state: Range | None, action: Range | None) -> Contradiction | None:
+def _gripper(scale: GripperScale, state: Range | None, action: Range | None, slack: float) -> Contradiction | None:
     def fits(seen: Range, ends: tuple[float, float]) -> bool:
-        margin = abs(ends[0] - ends[1]) / 2
+        margin = slack * abs(ends[0] - ends[1])
         return bool(min(ends) - margin <= seen.low and seen.high <= max(ends) + margin)
 
     def is_in_another_unit(seen: Range) -> bool:
@@ -168,13 +175,15 @@ def _gripper(scale: GripperScale, state: Range | None, action: Range | None) -> 
     )
 
 
-def _too_fast(conventions: Conventions, speeds: Array, config: "RobotConfig | None") -> Contradiction | None:
+def _too_fast(
+    conventions: Conventions, speed: float, turn: float, config: "RobotConfig | None"
+) -> Contradiction | None:
     allowed = (2 * config.limits.speed, 2 * config.limits.yaw_rate) if config else (0, 0)
     stepwise = conventions.uav_action == "displacement"
-    if speeds[:3].max() > max(_FASTEST[conventions.uav_action], allowed[0]):
-        finding = f"the aircraft would fly at {speeds[:3].max():.3g} m/s, if these are its values and in metres"
+    if speed > max(_FASTEST[conventions.uav_action], allowed[0]):
+        finding = f"the aircraft would fly at {speed:.3g} m/s, if these are its values and in metres"
         return Contradiction(finding, "uav_action", "velocity" * stepwise)
-    if speeds[3] > max(_FASTEST_TURN, allowed[1]):
+    if turn > max(_FASTEST_TURN, allowed[1]):
         key, value = ("yaw_unit", "deg") if conventions.yaw_unit == "rad" else ("uav_action", "velocity" * stepwise)
-        return Contradiction(f"the aircraft would turn at {speeds[3]:.3g} rad/s", key, value)
+        return Contradiction(f"the aircraft would turn at {turn:.3g} rad/s", key, value)
     return None

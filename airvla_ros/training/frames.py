@@ -1,6 +1,7 @@
 """A dataset as tensors with one row for each frame, mapped from disk so that memory does not grow with it."""
 
 import hashlib
+import os
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -94,7 +95,9 @@ class Frames:
 
     def _column(self, dtype: type | np.dtype, *shape: int) -> Tensor:
         with tempfile.TemporaryFile(dir=self._scratch) as file:
-            return torch.from_numpy(np.memmap(file, dtype, "w+", shape=(len(self), *shape)))
+            column = np.memmap(file, dtype, "w+", shape=(len(self), *shape))
+            os.posix_fallocate(file.fileno(), 0, column.nbytes)  # else a full disk is a bus error on a later write
+            return torch.from_numpy(column)
 
     def rows_of(self, episode: int) -> slice:
         return slice(int(self.starts[episode]), int(self._ends[episode]))
