@@ -21,6 +21,6 @@ os.environ |= local_environment(domain=86)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--faults", type=int, default=56, help="faults to inject into the control core")
+    parser.addoption("--faults", type=int, default=57, help="faults to inject into the control core")
     parser.addoption("--dds-faults", type=int, default=3, help="faults to inject into the nodes, over DDS")
     parser.addoption("--soak-minutes", type=float, default=0, help="how long to run the soak test")

@@ -56,6 +56,8 @@ class Aircraft:
         self.silent = set()  # of "joints", "odom", "camera", "action", "mode"
         self.mode_problem, self.camera_problem = "", ""
         self.estimate_offset, self.resets = np.zeros(3), 0
+        self.lag, self.gain, self.arm_speed = 0.3, 1.0, math.inf
+        self.misreport = lambda odometry: odometry
         self.policy = None  # from a stamp to a chunk
         self.deliver = lambda send: send()  # a link, which may lose or delay what is sent
         self.restamp = lambda stamp: stamp
@@ -95,12 +97,13 @@ class Aircraft:
             cos, sin = math.cos(self.yaw), math.sin(self.yaw)
             wanted = np.array([cos * forward - sin * left, sin * forward + cos * left, up]) + self.bias
             self.yaw += turn * TICK
-        self.velocity += (wanted - self.velocity) * TICK / 0.3
+        self.velocity += (self.gain * wanted - self.velocity) * TICK / self.lag
         self.position = self.position + self.velocity * TICK
 
     def _sense(self):
         supervisor, stamp = self.supervisor, self.restamp(self.clock)
         odometry = Odometry(self.position + self.estimate_offset, self.yaw, self.velocity.copy(), self.resets)
+        odometry = self.misreport(odometry)
         positions = [*self.joints, HELD_WIDTH]
         sends = {
             "joints": lambda: supervisor.body.add_joints(stamp, self.config.state_fields, positions, self.now),
@@ -125,4 +128,4 @@ class Aircraft:
         if command.uav is not None:
             self._setpoint, self._commanded_at = command.uav, self.steady
         if command.joints is not None:
-            self.joints = command.joints
+            self.joints = self.joints + np.clip(command.joints - self.joints, *self.arm_speed * np.array([-TICK, TICK]))

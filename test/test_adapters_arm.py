@@ -54,7 +54,7 @@ def test_a_steady_grip_costs_few_goals_though_each_is_aborted_by_the_stall(rig):
 
 
 def test_a_moving_gripper_gets_at_most_ten_goals_a_second(rig):
-    for position in np.tile([0, 0.04], 5):
+    for position in np.tile([0, 0.04, 0.04], 3):
         rig.command(gripper=position)
         rig.run(0.2)
     assert 5 <= len(rig.aircraft.goals) <= 21

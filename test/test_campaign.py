@@ -54,6 +54,11 @@ def estimator_jump(aircraft, rng):
     aircraft.resets += int(rng.integers(2))
 
 
+def frozen_odometry(aircraft, rng):
+    last = aircraft.supervisor.body.odometry.latest
+    return lambda _: last
+
+
 def splitter_killed(aircraft, rng):
     aircraft.splitter_runs = False
 
@@ -74,6 +79,11 @@ FAULTS = {
     "the clock stalls": set_for_a_while("clock_runs", False),
     "the clock jumps": clock_jump,
     "the estimate jumps": estimator_jump,
+    "odometry freezes": set_for_a_while("misreport", frozen_odometry),
+    "odometry is upside down": set_for_a_while("misreport", lambda *_: lambda true: replace(true, tilt=math.pi)),
+    "the arm sticks": set_for_a_while("arm_speed", 0),
+    "the aircraft is snagged": set_for_a_while("gain", 0),
+    "the model hangs": set_for_a_while("policy", None),
     "the pilot takes over": set_for_a_while("mode_problem", "not in offboard"),
 }
 

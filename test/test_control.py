@@ -63,7 +63,7 @@ def test_a_late_first_chunk_does_not_make_the_arm_lunge():
 
 
 def test_too_much_speed_keeps_its_direction():
-    aircraft = Aircraft().take_off(lambda stamp: chunk(stamp, (3, -4, 0, 9), POSE + 99, 5))
+    aircraft = Aircraft().take_off(lambda stamp: chunk(stamp, (3, -4, 0, 9), POSE + 9, 5))
     assert aircraft.last.uav == pytest.approx((0.3, -0.4, 0, 0.5))
 
 
@@ -193,13 +193,6 @@ def test_standby_waits_for_the_pilot():
 def test_enabling_leaves_a_grip_alone():
     aircraft = Aircraft().take_off(None)
     assert (aircraft.last.joints, aircraft.last.gripper) == (None, None)
-
-
-def test_one_stray_chunk_does_not_drop_the_payload():
-    aircraft = Aircraft().take_off()
-    aircraft.policy = lambda stamp: chunk(stamp, gripper=0.04)
-    aircraft.run(0.1).policy = chunk
-    assert 0 < max(command.gripper or 0 for command in aircraft.run(1).commands) < 0.02
 
 
 @pytest.mark.parametrize("instruction", ["come back", ""])

@@ -82,6 +82,10 @@ def test_a_late_camera_is_matched_by_stamp_not_by_arrival():
     assert Rig("ab").play(frames("a") + frames("b", latency=0.12)) == [0] * 60
 
 
+def test_a_fast_camera_is_kept_for_as_long_as_another_may_be_late():
+    assert len(Rig("ab").play(frames("a", period=1 / 90, count=180) + frames("b", latency=0.25))) == 60
+
+
 def test_the_slowest_camera_sets_the_rate():
     assert Rig("ab").play(frames("a") + frames("b", latency=0.001, period=0.1, count=20)) == pytest.approx([0] * 20)
 

@@ -1,6 +1,7 @@
 """The last stage: whatever is asked for, what leaves is within the config's limits."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,6 +12,10 @@ from airvla_ros.transforms.frames import rotate_about_z
 
 RESPONSE_TIME = 0.5  # allowed for old odometry and for the aircraft to follow a command
 FENCE_MARGIN = 0.1  # inside the fence, where drift is pushed back
+_DEVIATIONS = 2  # of the odometry's error, by which the aircraft stops further from the fence
+_LEAD_TIME = 0.25  # at a joint's full speed, by which its target may lead it
+_LEAST_LEAD = 0.03  # of a joint's range, since a slow joint sags too
+_FIRM_GRIP = 0.25  # of the travel, past where the fingers are
 _SWERVE = 0.01  # of that margin, which a turn may use
 
 
@@ -45,10 +50,12 @@ def underground(fence: Fence, ground: float) -> str:
 class Limiter:
     """Remembers the last command, since most limits are on change."""
 
-    def __init__(self, config: RobotConfig) -> None:
-        self._config = config
+    def __init__(self, config: RobotConfig, followed: bool = True) -> None:
+        """Unless the commands are `followed`, where the arm is has no bearing on where it may be sent."""
+        self._config, self._followed = config, followed
         joints = config.arm.joints.values()
         self._low, self._high, self._speed = np.transpose([(joint.min, joint.max, joint.speed) for joint in joints])
+        self.lead = np.maximum(_LEAD_TIME * self._speed, _LEAST_LEAD * np.minimum(self._high - self._low, math.tau))
         self.forget()
 
     def forget(self) -> None:
@@ -56,6 +63,7 @@ class Limiter:
         self.uav = np.zeros(UAV_SIZE)
         self.joints: Array | None = None
         self.gripper: float | None = None
+        self._eased: Array | None = None
 
     def fly(self, wanted: Array, odometry: Odometry | None, dt: float) -> None:
         limits = self._config.limits
@@ -78,7 +86,8 @@ class Limiter:
         room = np.array([odometry.position - fence.min, fence.max - odometry.position]) - FENCE_MARGIN
         # The inverse of stopping_distance, carried on through the margin as a push back.
         time = timeout + RESPONSE_TIME
-        allowed = (np.sqrt(time**2 + 4 * np.maximum(room, 0) / limits.acceleration) - time) * limits.acceleration / 2
+        sure = np.maximum(room - _DEVIATIONS * odometry.error, 0)
+        allowed = (np.sqrt(time**2 + 4 * sure / limits.acceleration) - time) * limits.acceleration / 2
         if not outside(fence, odometry.position):  # where its frame may be wrong, never fly toward it unasked
             allowed += np.maximum(np.minimum(room, 0), -limits.climb_speed)
         world = np.minimum(np.maximum(rotate_about_z(uav[:3], odometry.yaw), -allowed[0]), allowed[1])
@@ -90,6 +99,21 @@ class Limiter:
 
     def reach(self, wanted: Array, measured: Array, dt: float) -> None:
         last = measured.clip(self._low, self._high) if self.joints is None else self.joints
+        if self._followed:  # a false measurement can stop a target, but never drag it along
+            wanted = wanted.clip(np.minimum(measured - self.lead, last), np.maximum(measured + self.lead, last))
+        self._eased = None
+        self._step_arm(last, wanted, dt)
+
+    def ease(self, stuck: Array, measured: Array) -> None:
+        """Have `rest` take the strain off these joints, so that they do not spring when they come free."""
+        assert self.joints is not None
+        self._eased = self.joints + stuck * np.clip(measured - self.joints, -self.lead, self.lead)
+
+    def rest(self, dt: float) -> None:
+        if self._eased is not None and self.joints is not None:
+            self._step_arm(self.joints, self._eased, dt)
+
+    def _step_arm(self, last: Array, wanted: Array, dt: float) -> None:
         self.joints = last + np.clip(wanted.clip(self._low, self._high) - last, -self._speed * dt, self._speed * dt)
 
     def beyond_range(self, measured: Array) -> str:
@@ -101,10 +125,20 @@ class Limiter:
                 return f"{name} is outside its limits"
         return ""
 
-    def grip(self, wanted: float, measured: float, dt: float) -> None:
-        """Only opening is slowed, so that one stray step cannot drop the payload."""
+    def grip(self, wanted: float, votes: Sequence[float], measured: float, dt: float) -> None:
+        """`votes` are what the last two chunks ask for now. It opens slowly, and only as far as both agree."""
         gripper = self._config.gripper
         travel = gripper.open - gripper.closed
-        last = ((measured if self.gripper is None else self.gripper) - gripper.closed) / travel
-        opening = min((wanted - gripper.closed) / travel, last + gripper.opening_speed * dt / abs(travel))
+        opening, last, *voted = (
+            (position - gripper.closed) / travel
+            for position in (wanted, measured if self.gripper is None else self.gripper, *votes)
+        )
+        agreed = min(voted) if len(voted) > 1 else 0
+        if self.gripper is None:
+            # An earlier command may be squeezing a payload, and even the position where the fingers are would end that.
+            if len(voted) > 1:
+                opening = min(opening, agreed)
+            elif opening > max(last - _FIRM_GRIP, 0):
+                return
+        opening = min(opening, max(agreed, last), last + gripper.opening_speed * dt / abs(travel))
         self.gripper = gripper.closed + travel * min(max(opening, 0), 1)

@@ -90,8 +90,9 @@ class Matcher:
         self.body = body
         self.instruction = ""
         self._tolerance = config.timing.match_tolerance
+        max_age = config.timing.max_age  # by which one camera may be later than another
         self._views: Mapping[str, Stream[Array]] = {
-            name: Stream(Watch(config.camera(name).topic, config.camera(name).deadline, config.timing.max_age), 16)
+            name: Stream(Watch(config.camera(name).topic, config.camera(name).deadline, max_age), 16, max_age)
             for name in cameras
         }
         slowest = max(config.camera(name).deadline for name in cameras)
@@ -140,7 +141,9 @@ class Matcher:
     def _at(self, stream: Stream[T], stamp: float) -> T | None:
         if stream.samples and abs((sample := stream.nearest(stamp))[0] - stamp) <= self._tolerance:
             return sample[1]
-        self.matches.complain(f"{stream.watch.name} has no stamp near those of the views")
+        lag = stamp - stream.samples[-1][0] if stream.samples else 0
+        behind = f"; its newest is {lag:.2f} s behind them" * (lag > 0)
+        self.matches.complain(f"{stream.watch.name} has no stamp near those of the views{behind}")
         return None
 
     def _guard_time(self) -> float:

@@ -1,6 +1,7 @@
 """Check chunks, and play them one into the next."""
 
 import math
+from collections import deque
 from dataclasses import replace
 
 import numpy as np
@@ -8,15 +9,22 @@ import numpy as np
 from airvla_ros.control.timeline import end_of, row_to_fly
 from airvla_ros.spec.conventions import UAV_SIZE
 from airvla_ros.spec.errors import InputError
+from airvla_ros.spec.robot import RobotConfig
 from airvla_ros.spec.signals import ActionChunk, Array
 
 _BLEND_TIME = 0.1
 _LONGEST_CHUNK = 30.0  # seconds
 _LARGEST_VALUE = 1e6
+# Up to these, a value is only limited. Beyond them it is in other units, or the model is broken.
+_ABSURD_SPEED = 20.0
+_ABSURD_EXCESS = 10.0  # outside a joint's range, unless that range is larger still
+_LEAST_PATIENCE = 0.8  # seconds for the next chunk
+_MISSED_CHUNKS = 3
 
 
-def checked(chunk: ActionChunk, joint_names: tuple[str, ...]) -> ActionChunk:
+def checked(chunk: ActionChunk, config: RobotConfig) -> ActionChunk:
     """The chunk with its joints in the controller's order. One bad value refuses all of it."""
+    joint_names = tuple(config.arm.joints)
     if sorted(chunk.joint_names) != sorted(joint_names):
         raise InputError(
             f"the chunk's joints are {', '.join(chunk.joint_names[:16]) or 'none'}, not those of arm.joints"
@@ -32,22 +40,51 @@ def checked(chunk: ActionChunk, joint_names: tuple[str, ...]) -> ActionChunk:
     if chunk.progress is not None and not 0 <= chunk.progress <= 1:
         raise InputError(f"the chunk's progress is {chunk.progress:g}, not from 0 to 1")
     order = [chunk.joint_names.index(name) for name in joint_names]
-    return replace(chunk, joints=chunk.joints[:, order], joint_names=joint_names)
+    chunk = replace(chunk, joints=chunk.joints[:, order], joint_names=joint_names)
+    _check_sane(chunk, config)
+    return chunk
+
+
+def _check_sane(chunk: ActionChunk, config: RobotConfig) -> None:
+    if np.abs(chunk.uav).max() > _ABSURD_SPEED:
+        raise InputError(f"the chunk asks for over {_ABSURD_SPEED:g} m/s or rad/s; are its units right?")
+    ends = [(joint.min, joint.max) for joint in config.arm.joints.values()]
+    low, high = np.sort([*ends, (config.gripper.open, config.gripper.closed)]).T
+    positions = np.column_stack([chunk.joints, chunk.gripper])
+    absurd = (np.abs(positions - positions.clip(low, high)) > np.maximum(high - low, _ABSURD_EXCESS)).any(0)
+    if absurd.any():
+        name = config.state_fields[absurd.argmax()]
+        raise InputError(f"the chunk puts {name} far outside its range; are its units right?")
+
+
+def patience(usual: float) -> float:
+    """How long to wait for a chunk that usually takes so long, before the model counts as hung."""
+    return max(_MISSED_CHUNKS * usual, _LEAST_PATIENCE)
 
 
 class Playback:
     def __init__(self) -> None:
         self.chunk: ActionChunk | None = None
+        self._intervals: deque[float] = deque(maxlen=5)
+        self._joined_at = self._ends_at = 0.0
 
     def start(self, chunk: ActionChunk, now: float) -> None:
         """The gap between the old chunk and the new one fades out, so that the output does not jump."""
         old = self.row(now)
-        self.chunk, self._joined_at = chunk, now
+        if self.chunk:
+            self._intervals.append(now - self._joined_at)
+        self._before, self.chunk, self._joined_at = self.chunk, chunk, now
         self._gap: Array | float = 0 if old is None else old - row_to_fly(chunk, now)
+        # However long a chunk is, it is not flown blind once the next ones are overdue.
+        self._ends_at = min(end_of(chunk), now + patience(max(self._intervals, default=math.inf)))
+
+    def grips(self, now: float) -> list[float]:
+        """What this chunk, and the one before it if there is one, ask of the gripper."""
+        return [row_to_fly(chunk, now)[-1] for chunk in (self.chunk, self._before) if chunk]
 
     def row(self, now: float) -> Array | None:
         """None once there is nothing left to play."""
-        if self.chunk is None or now > end_of(self.chunk):
+        if self.chunk is None or now > self._ends_at:
             return None
         fade = min(max(1 - (now - self._joined_at) / _BLEND_TIME, 0), 1)
         return row_to_fly(self.chunk, now) + fade * self._gap

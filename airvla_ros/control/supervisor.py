@@ -5,6 +5,7 @@ from enum import Enum
 
 import numpy as np
 
+from airvla_ros.control.cross_checks import AirframeCheck, ArmCheck, OdometryCheck
 from airvla_ros.control.hand_over import HandOver, Mode
 from airvla_ros.control.headway import Headway
 from airvla_ros.control.limits import Limiter, outside, underground
@@ -17,6 +18,7 @@ from airvla_ros.spec.conventions import UAV_SIZE
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.robot import RobotConfig
 from airvla_ros.spec.signals import ActionChunk, Array, Command, Odometry
+from airvla_ros.transforms.frames import rotate_about_z
 
 _LONGEST_STEP = 0.1  # a late tick may not make up for more lost time than this
 _JUST_STARTED = 1.0
@@ -39,15 +41,25 @@ class Supervisor:
         odometry_name: str = "odometry",
         peers: tuple[str, ...] = (),
         mode: Watch | None = None,
+        followed: bool = True,
     ) -> None:
-        """`peers` are the nodes that must send heartbeats. `mode` is for an autopilot that reports its mode."""
+        """`peers` are the nodes that must send heartbeats. `mode` is for an autopilot that reports its mode.
+
+        In a dry run or a replay the commands are not `followed`, so the aircraft is not checked against them.
+        """
         self.state, self.reason = State.DISABLED, "not enabled"
         self.fault = ""  # what interrupted the flight, until it goes on or is enabled again
         self.flood = ""  # names an input that is over its rate limit, for as long as it is
         self.body = Proprioception(config, config.state_fields, odometry_name)
         self.headway = Headway(config)
         self._config = config
-        self._playback, self._limiter, self._station = Playback(), Limiter(config), Station()
+        self._playback, self._limiter, self._station = Playback(), Limiter(config, followed), Station()
+        self._followed = followed
+        self._estimate, self._airframe, self._arm = (
+            OdometryCheck(config.limits),
+            AirframeCheck(),
+            ArmCheck(self._limiter.lead),
+        )
         self._clock = Watch("the ROS clock", config.timing.heartbeat_deadline)
         self._peers = {name: Watch(f"the {name} node", config.timing.heartbeat_deadline) for name in peers}
         self._peer_problems: dict[str, str] = {}
@@ -123,18 +135,19 @@ class Supervisor:
         if not self.body.add_odometry(stamp, odometry, now) or before is None:
             return
         leapt = jumped(before[1], odometry, abs(stamp - before[0]))
+        self._estimate.add(before[1], odometry, stamp - before[0])
         if leapt or odometry.resets != before[1].resets:
+            self._estimate.restart()
             self._station.release()
             self.refuse_chunk("the estimator was reset", now)
-            if leapt and self.state in (State.FLYING, State.HOLDING):  # the fence has moved with the estimate
-                self.fault = "the odometry jumped"
-                self._enter(State.HALTED, self.fault)
+        if upset := "the odometry jumped" if leapt else self._estimate.upset(odometry):
+            self._halt(upset, now)  # the fence may have moved with the estimate
 
     def add_chunk(self, chunk: ActionChunk, now: Instant) -> None:
         if self.state not in (State.HOLDING, State.FLYING):
             return
         try:
-            chunk = checked(chunk, tuple(self._config.arm.joints))
+            chunk = checked(chunk, self._config)
             if chunk.stamp > now.ros + CLOCK_SLACK:
                 raise InputError("the chunk is stamped in the future")
         except InputError as error:
@@ -184,6 +197,8 @@ class Supervisor:
         command = self._hold(now, dt) if row is None else self._follow(row, now, dt)
         if command.uav is not None:
             self._commanded_at = now.steady
+            if self._followed:
+                self._check_response(now, dt)
         return command
 
     def problem(self, now: Instant) -> str:
@@ -195,7 +210,8 @@ class Supervisor:
                 return problem
         odometry, fence = self._odometry(now), self._config.fence
         return (
-            next(filter(None, self._peer_problems.values()), "")
+            (self._estimate.doubt(self.body.odometry.latest) if self.body.odometry else "")
+            or next(filter(None, self._peer_problems.values()), "")
             or (underground(fence, self._ground) if fence else "")
             or (outside(fence, odometry.position) if fence and odometry else "")
             or self._limiter.beyond_range(self._measured()[:-1])
@@ -231,7 +247,7 @@ class Supervisor:
         self.headway.fly(row, dt)
         limiter.fly(row[:UAV_SIZE], self._odometry(now), dt)
         limiter.reach(row[UAV_SIZE:-1], measured[:-1], dt)
-        limiter.grip(row[-1], measured[-1], dt)
+        limiter.grip(row[-1], self._playback.grips(now.ros), measured[-1], dt)
         return Command(limiter.uav, limiter.joints, limiter.gripper)
 
     def _hold(self, now: Instant, dt: float) -> Command:
@@ -240,8 +256,30 @@ class Supervisor:
         if odometry is None:
             self._station.release()
         limiter.fly(self._station.velocity(odometry, dt) if odometry else np.zeros(UAV_SIZE), odometry, dt)
+        limiter.rest(dt)
         # Without odometry, brake and fall silent: the autopilot holds better than a zero velocity does.
         return Command(limiter.uav if odometry or was_moving else None, limiter.joints, limiter.gripper)
+
+    def _check_response(self, now: Instant, dt: float) -> None:
+        limiter, odometry = self._limiter, self._odometry(now)
+        travel = rotate_about_z(limiter.uav[:3], self.yaw) * dt
+        self._estimate.command(travel)
+        if self.state is not State.FLYING or (odometry and self._estimate.on_a_bench):
+            self._airframe.restart()
+            self._arm.restart()
+            return
+        assert limiter.joints is not None
+        if odometry and self._airframe.snagged(travel, odometry.position, dt):
+            self._halt("the aircraft does not follow its commands", now)
+        if (stuck := self._arm.stuck(limiter.joints, measured := self._measured()[:-1], dt)).any():
+            limiter.ease(stuck, measured)
+            self._halt(f"{self._config.state_fields[stuck.argmax()]} does not follow its commands", now)
+
+    def _halt(self, fault: str, now: Instant) -> None:
+        if self.state in (State.FLYING, State.HOLDING):
+            self._void(now)
+            self.fault = fault
+            self._enter(State.HALTED, fault)
 
     def _give_way(self, reason: str, now: Instant, state: State) -> None:
         self._void(now)
@@ -278,8 +316,11 @@ class Supervisor:
         return min(dt if dt > 0 else now.steady - last.steady, steady_dt, _LONGEST_STEP)
 
     def _odometry(self, now: Instant) -> Odometry | None:
+        """Only if it can be trusted."""
         stream = self.body.odometry
-        return stream.latest if stream and not stream.watch.problem(now) else None
+        return (
+            stream.latest if stream and not (stream.watch.problem(now) or self._estimate.doubt(stream.latest)) else None
+        )
 
     def _measured(self) -> Array:
         return np.array([stream.latest for stream in self.body.joints.values()])

@@ -12,7 +12,7 @@ from airvla_ros.control.station import jumped
 from airvla_ros.data.messages import seconds, vector
 from airvla_ros.spec.robot import Flight
 from airvla_ros.spec.signals import Array, Odometry
-from airvla_ros.transforms.frames import rotation_of, yaw_of
+from airvla_ros.transforms.frames import rotation_of, tilt_of, yaw_of
 
 Stamped = tuple[float, Odometry]
 
@@ -41,7 +41,13 @@ def _odometry(position: Array, attitude: list[float], velocity: Array, in_body: 
     """`attitude` is w, x, y, z. `in_body` says that the velocity is in the body's frame."""
     if not abs(math.hypot(*attitude) - 1) < 0.01:
         return _invalid()
-    return Odometry(position, yaw_of(*attitude), rotation_of(*attitude) @ velocity if in_body else velocity)
+    velocity = rotation_of(*attitude) @ velocity if in_body else velocity
+    return Odometry(position, yaw_of(*attitude), velocity, tilt=tilt_of(*attitude))
+
+
+def _with_variance(odometry: Odometry, variance: Array) -> Odometry:
+    """One that is unknown is given as negative or NaN."""
+    return replace(odometry, error=np.sqrt(np.fmax(variance, 0)))
 
 
 def _at_pose(pose: Any, velocity: Array, in_body: bool) -> Odometry:
@@ -51,13 +57,16 @@ def _at_pose(pose: Any, velocity: Array, in_body: bool) -> Odometry:
 
 def _from_ned(ned: Odometry) -> Odometry:
     yaw = math.remainder(math.pi / 2 - ned.yaw, math.tau)
-    return replace(ned, position=swapped(ned.position), yaw=yaw, velocity=swapped(ned.velocity))
+    return replace(
+        ned, position=swapped(ned.position), yaw=yaw, velocity=swapped(ned.velocity), error=ned.error[[1, 0, 2]]
+    )
 
 
 def from_px4(message: Any) -> Stamped:
     known = message.pose_frame in _PX4_WORLD_FRAMES and message.velocity_frame in (*_PX4_WORLD_FRAMES, _PX4_BODY_FRAME)
     position = message.position if known else np.full(3, np.nan)
     ned = _odometry(position, message.q.tolist(), message.velocity, message.velocity_frame == _PX4_BODY_FRAME)
+    ned = _with_variance(ned, message.position_variance)
     return message.timestamp_sample / 1e6, replace(_from_ned(ned), resets=message.reset_counter)
 
 
@@ -70,6 +79,7 @@ class StandardOdometry:
 
     def from_odometry(self, message: Any) -> Stamped:
         odometry = _at_pose(message.pose.pose, vector(message.twist.twist.linear), in_body=True)
+        odometry = _with_variance(odometry, message.pose.covariance[:15:7])
         return seconds(message.header.stamp), self._upright(odometry, message.header.frame_id)
 
     def from_pose(self, message: Any) -> Stamped:

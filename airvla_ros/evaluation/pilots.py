@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from airvla_ros.engines.planner import plan
 from airvla_ros.engines.policy import Policy
 from airvla_ros.engines.remote_or_local import AnyPolicy, is_remote
 from airvla_ros.sim.cameras import Cameras
@@ -15,7 +16,7 @@ from airvla_ros.spec.bundle import Bundle
 from airvla_ros.spec.conventions import UAV_SIZE
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.pretrained import download
-from airvla_ros.spec.signals import ActionChunk, Array
+from airvla_ros.spec.signals import ActionChunk, Array, Observation
 from airvla_ros.transforms.actions import chunk_of
 
 _SCRIPTED_STEPS = 10
@@ -46,6 +47,7 @@ class Look(NamedTuple):
     previous: ActionChunk | None
     stamp: float
     delay: float
+    check: Callable[[Observation], None] = lambda seen: None  # as the camera node would
 
 
 class ScriptedPilot:
@@ -81,17 +83,10 @@ class PolicyPilot:
         return "" if isinstance(self.policy, Policy) else self.policy.refusal(instruction)
 
     def plan(self, look: Look) -> ActionChunk:
-        world = look.world
-        return self.policy.infer(
-            look.cameras.views(),
-            look.state[self._state_order],
-            world.task.instruction,
-            look.seed,
-            world.odometry,
-            look.previous,
-            look.stamp,
-            look.delay,
-        )
+        world, state = look.world, look.state[self._state_order]
+        seen = Observation(look.stamp, look.cameras.views(), state, world.task.instruction, world.odometry)
+        look.check(seen)
+        return plan(self.policy, seen, look.previous, look.stamp + look.delay, look.seed)
 
     def grasp_features(self) -> Array:
         """The mean over the last chunk's steps, since each step's also carries that step's noise."""

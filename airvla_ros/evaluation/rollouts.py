@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import cv2
 import numpy as np
 
+from airvla_ros.control.pictures import PictureCheck
 from airvla_ros.control.supervisor import State, Supervisor
 from airvla_ros.control.watch import Instant
 from airvla_ros.engines.remote_or_local import load_policy
@@ -24,6 +25,7 @@ from airvla_ros.sim.world import Weather, World
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.robot import RobotConfig
 from airvla_ros.spec.signals import ActionChunk, Array
+from airvla_ros.transforms.frames import tilt_of
 
 _CAMERA_PERIOD = 0.1
 _START_TIME = 1.0  # a stamp of zero means none
@@ -81,6 +83,7 @@ class Flight:
     judged: bool = False  # whether the model told its progress
     done_at: float | None = None  # when it judged the task done
     stalled: bool = False  # ended for making no headway
+    faults: tuple[str, ...] = ()  # for which the supervisor held or halted
 
 
 _config = functools.cache(RobotConfig.load)
@@ -109,7 +112,7 @@ def rollout(
         return Flight(trial, task.instruction, outcome, float(np.ptp(outcome.times)) if len(outcome.times) else 0)
     world, cameras = shared_simulator()  # after the policy: Triton crashes if Mesa has loaded its LLVM first
     world.reset(task, Weather(conditions.wind, conditions.noise, conditions.camera_change))
-    referee, supervisor = Referee(world), Supervisor(config)
+    referee, supervisor, pictures = Referee(world), Supervisor(config, peers=("camera",)), PictureCheck(config)
     supervisor.set_instruction(task.instruction, Instant(0, 0))
     supervisor.enable(Instant(0, 0))
     period = 1 / config.timing.command_rate
@@ -117,6 +120,7 @@ def rollout(
     state = world.state  # as sensed at the last step
     velocities: list[Array] = []
     moments: list[Moment] = []
+    faults: dict[str, None] = {}
     poses: dict[float, Array] = {}
 
     def plan(now: Instant) -> ActionChunk | None:
@@ -127,7 +131,7 @@ def rollout(
         next_look = now.steady + _CAMERA_PERIOD
         previous = supervisor.chunk if conditions.execution == "guided" else None
         seed = chunk_seed(trial.seed, len(velocities))
-        chunk = pilot.plan(Look(world, cameras, state, seed, previous, now.ros, conditions.delay))
+        chunk = pilot.plan(Look(world, cameras, state, seed, previous, now.ros, conditions.delay, pictures.add))
         grasp = pilot.grasp_features().astype(np.float16) if with_grasp else None
         moments.append(Moment(now.steady, referee.phase, referee.grip, chunk.expert_weights[0], grasp))
         return chunk
@@ -147,8 +151,11 @@ def rollout(
         time = world.time
         now, state = Instant(_START_TIME + time, time), world.sensed_state
         supervisor.body.add_joints(now.ros, CONVENTIONS.state_fields, state.tolist(), now)
-        supervisor.add_odometry(now.ros, world.odometry, now)
+        supervisor.add_odometry(now.ros, replace(world.odometry, tilt=tilt_of(*world.quaternion)), now)
         chunks.tick(now)
+        supervisor.add_heartbeat("camera", refusal or pictures.problem, now)
+        if supervisor.fault:
+            faults.setdefault(supervisor.fault)
         if len(poses) * _CAMERA_PERIOD <= time + ROUNDING:
             poses[time] = world.data.qpos.astype(np.float32)
         command = supervisor.tick(now)
@@ -176,7 +183,9 @@ def rollout(
         fly_until(min(world.time + _SECONDS_TO_SETTLE, time_limit), lambda: referee.success)
     jerk = np.linalg.norm(np.diff(velocities, 2, axis=0), axis=1).mean() / period**2
     outcome = Outcome(referee.score(), np.array(list(poses)), np.array(list(poses.values())))
-    flight = Flight(trial, task.instruction, outcome, world.time, refusal, float(jerk), moments.copy())
+    flight = Flight(
+        trial, task.instruction, outcome, world.time, refusal, float(jerk), moments.copy(), faults=tuple(faults)
+    )
     if judged and done_at is None and referee.success:  # unscored
         fly_until(world.time + _SECONDS_TO_NOTICE, lambda: headway.done)
         done_at = world.time if headway.done else None

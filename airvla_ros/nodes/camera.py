@@ -1,6 +1,7 @@
 """The camera node: views, joints, odometry and the instruction in; observations out."""
 
 import airvla_ros.msg as msg
+from airvla_ros.control.pictures import PictureCheck
 from airvla_ros.engines.remote_or_local import load_interface
 from airvla_ros.nodes import inputs
 from airvla_ros.nodes.adapters import flight_adapter
@@ -19,6 +20,7 @@ class CameraNode(Shell):
         self._spec = load_interface(inputs.model_parameter(self), config)
         self._observations = self.create_publisher(msg.Observation, topics.OBSERVATION, NEWEST)
         self._heartbeats = self.create_publisher(msg.Heartbeat, topics.HEARTBEAT, RELIABLE)
+        self._pictures = PictureCheck(config)
         self._sensors = Sensors(self, config, self._spec, flight_adapter(self, config.flight), self._publish)
         self._matcher = self._sensors.matcher
         self._matcher.instruction = inputs.instruction_parameter(self)
@@ -28,16 +30,20 @@ class CameraNode(Shell):
         publish_diagnostics(self, self._matcher.watches, self._summary)
 
     def _summary(self) -> tuple[str, dict[str, object]]:
-        return "", {"instruction": self._matcher.instruction, "frames_skipped": self._sensors.frames_skipped}
+        return self._pictures.problem, {
+            "instruction": self._matcher.instruction,
+            "frames_skipped": self._sensors.frames_skipped,
+        }
 
     def _on_instruction(self, instruction: str, refusal: str) -> None:
         self._matcher.instruction = instruction
 
     def _publish(self, observation: Observation) -> None:
         self._observations.publish(observation_message(observation, self._spec.state_fields))
+        self._pictures.add(observation)
 
     def _beat(self) -> None:
-        problem = self.intake.problem or self._matcher.problem(self.now())
+        problem = self.intake.problem or self._matcher.problem(self.now()) or self._pictures.problem
         self._heartbeats.publish(
             msg.Heartbeat(node="camera", problem=problem if self.active else "the camera node is inactive")
         )

@@ -31,7 +31,9 @@ class SplitterNode(Shell):
         dry_run = self.parameter("dry_run", False, "Do everything but command the controllers.")
         # A dry run sends nothing, so the pilot can never hand over to it.
         mode = None if dry_run else flight.mode_watch
-        self._supervisor = supervisor = Supervisor(config, flight.odometry_name, ("camera", "action"), mode)
+        self._supervisor = supervisor = Supervisor(
+            config, flight.odometry_name, ("camera", "action"), mode, not dry_run
+        )
         self._controllers = None if dry_run else Controllers(self, config, flight)
         self._starts_enabled = self.parameter("enabled", False, "Start enabled. For simulation only.")
         supervisor.set_instruction(inputs.instruction_parameter(self), self.now())

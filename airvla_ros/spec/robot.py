@@ -100,6 +100,7 @@ class Limits(Document):
     acceleration: PositiveFloat = 1.5
     yaw_rate: PositiveFloat = 0.5
     yaw_acceleration: PositiveFloat = 2
+    tilt: PositiveFloat = 0.6  # more is an upset
 
 
 class Fence(Document):

@@ -18,6 +18,8 @@ class Odometry:
     velocity: Array = field(default_factory=lambda: np.zeros(3))  # world frame
     resets: int = 0  # changes when the estimator jumps
     problem: str = ""  # why its values are NaN, if that is known
+    tilt: float = 0.0  # from level
+    error: Array = field(default_factory=lambda: np.zeros(3))  # of the position, one standard deviation; 0 if unknown
 
 
 @dataclass(frozen=True)

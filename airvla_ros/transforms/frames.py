@@ -20,6 +20,10 @@ def yaw_of(w: float, x: float, y: float, z: float) -> float:
     return math.atan2(2 * (w * z + x * y), w * w + x * x - y * y - z * z)
 
 
+def tilt_of(w: float, x: float, y: float, z: float) -> float:
+    return 2 * math.atan2(math.hypot(x, y), math.hypot(w, z))
+
+
 def rotation_of(w: float, x: float, y: float, z: float) -> Array:
     """The matrix of a unit quaternion."""
     return np.array(

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from airvla_ros.control.matching import Matcher, Proprioception
+from airvla_ros.control.pictures import PictureCheck
 from airvla_ros.control.supervisor import State, Supervisor
 from airvla_ros.control.watch import Instant
 from airvla_ros.data.odometry import odometry_topic
@@ -28,7 +29,8 @@ class Pipeline:
         self._matcher = Matcher(
             config, self._model.cameras, Proprioception(config, self._model.state_fields, odometry_name)
         )
-        self._supervisor = Supervisor(config, odometry_name, ("camera", "action"))
+        self._supervisor = Supervisor(config, odometry_name, ("camera", "action"), followed=False)
+        self._pictures = PictureCheck(config)
         self._period, self._ticks = 1 / config.timing.command_rate, 0
         self._now: Instant | None = None
         self._newest: Observation | None = None
@@ -62,14 +64,16 @@ class Pipeline:
         self._match(now)
 
     def _match(self, now: Instant) -> None:
-        self._newest = self._matcher.match(now) or self._newest
+        if seen := self._matcher.match(now):
+            self._newest = seen
+            self._pictures.add(seen)
 
     def _tick(self, now: Instant) -> None:
         supervisor = self._supervisor
         if supervisor.state in (State.DISABLED, State.HALTED):  # so that one fault does not hide the rest of the bag
             supervisor.enable(now)
         self._chunks.tick(now)
-        supervisor.add_heartbeat("camera", self._matcher.problem(now), now)
+        supervisor.add_heartbeat("camera", self._matcher.problem(now) or self._pictures.problem, now)
         supervisor.add_heartbeat("action", self._refusal, now)
         self._trace.add_tick(now, supervisor.tick(now), supervisor)
 

@@ -105,4 +105,5 @@ def episode_row(flight: Flight) -> dict[str, Any]:
         "refusal": flight.refusal,
         "done_at": flight.done_at,
         "no_headway": flight.stalled,
+        "faults": list(flight.faults),
     }
