@@ -11,7 +11,7 @@ def generate_launch_description() -> LaunchDescription:
         onboard_graph,
         {
             "model": None,
-            "config": "generic",
+            "config": None,
             "namespace": "",
             "use_sim_time": False,
             "provider": "auto",

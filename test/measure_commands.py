@@ -180,9 +180,9 @@ def nodes():
             cell = took(aircraft, lambda: check.poll() is not None)
             row("`check`, which listens for 2 s", cell + " (found problems)" * check.returncode)
         launch = sys.executable, Path(__file__).with_name("ros2"), "launch", "airvla_ros", "onboard.launch.py"
-        with ready(aircraft, "`onboard.launch.py`", *launch, "model:=nano"):
+        with ready(aircraft, "`onboard.launch.py`", *launch, "model:=nano", "config:=generic"):
             pass
-        with ready(aircraft, "`run`", AIRVLA, "run", "--model", "nano"):
+        with ready(aircraft, "`run`", AIRVLA, "run", "--model", "nano", "--config", "generic"):
             requests(aircraft)
             flood(aircraft)
 

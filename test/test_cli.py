@@ -72,7 +72,8 @@ def test_the_pipeline_benchmark_reports_both_sides():
         (("eval", "--episodes", "0"), "--episodes"),
         (("run",), "--model"),
         (("run", "--model", "nano", "--config", "absent.yaml"), "absent.yaml"),
-        (("run", "--model", "nano", "--namespace", "my uav"), "'my uav'"),
+        (("run", "--model", "nano"), "--config"),
+        (("run", "--model", "nano", "--config", "generic", "--namespace", "my uav"), "'my uav'"),
         (("train", "absent", "out"), "absent does not exist"),
     ],
 )

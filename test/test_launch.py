@@ -16,6 +16,8 @@ from stand_in import standing_in
 from airvla_ros.nodes.graph import SIMULATION_DOMAIN, sim_graph
 from airvla_ros.spec.errors import InputError
 
+NAMED = "model:=nano", "config:=generic"
+
 
 def command(name, *arguments):
     return [sys.executable, Path(__file__).with_name("ros2"), "launch", "airvla_ros", name, *arguments]
@@ -48,7 +50,7 @@ def test_sim_flies_by_itself_in_a_domain_of_its_own(tmp_path):
 
 
 def test_onboard_waits_to_be_enabled(tmp_path):
-    with launched(tmp_path, "onboard.launch.py", "model:=nano"), standing_in() as aircraft:
+    with launched(tmp_path, "onboard.launch.py", *NAMED), standing_in() as aircraft:
         aircraft.until_state("disabled")
         assert not aircraft.velocities
         aircraft.fly()
@@ -59,9 +61,10 @@ def test_onboard_waits_to_be_enabled(tmp_path):
     ("arguments", "cause"),
     [
         ((), "model"),
-        (("model:=nano", "dry_run:=ture"), "'ture'"),
-        (("model:=nano", "provider:=tensorrt"), "TensorrtExecutionProvider"),
-        (("model:=nano", "provider:=cpu", "precision:=fp8"), "nothing runs with precision fp8, provider cpu"),
+        (("model:=nano",), "config"),
+        ((*NAMED, "dry_run:=ture"), "'ture'"),
+        ((*NAMED, "provider:=tensorrt"), "TensorrtExecutionProvider"),
+        ((*NAMED, "provider:=cpu", "precision:=fp8"), "nothing runs with precision fp8, provider cpu"),
     ],
 )
 def test_onboard_ends_and_says_why_when_it_cannot_start(tmp_path, arguments, cause):
@@ -70,6 +73,7 @@ def test_onboard_ends_and_says_why_when_it_cannot_start(tmp_path, arguments, cau
         command("onboard.launch.py", *arguments), capture_output=True, text=True, timeout=60, env=environment
     )
     assert cause in result.stdout + result.stderr
+    assert result.returncode
 
 
 def test_the_simulator_never_joins_the_users_domain(monkeypatch):

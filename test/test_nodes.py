@@ -1,5 +1,6 @@
 """The real nodes over DDS, with the shipped model, against a motionless stand-in."""
 
+import errno
 import json
 import math
 import os
@@ -30,12 +31,16 @@ from std_msgs.msg import Float64MultiArray
 from variants import config_with
 
 from airvla_ros.data.messages import raw_image
+from airvla_ros.nodes.black_box import save_among
 from airvla_ros.nodes.graph import PROFILE, Graph, flight_nodes, onboard_graph, ros_arguments
 from airvla_ros.nodes.messages import chunk_message
 from airvla_ros.nodes.processes import Processes
 from airvla_ros.sim.scene import CONVENTIONS
+from airvla_ros.spec.errors import REFUSED
 from airvla_ros.spec.files import read_tree
 from airvla_ros.spec.resources import share_folder
+
+ARM = read_tree(share_folder() / "config/generic.yaml")["arm"]
 
 
 def fault_bags(home):
@@ -276,6 +281,40 @@ def test_a_dry_run_has_no_command_publishers(tmp_path):
         aircraft.probe.until(lambda: len(aircraft.statuses[-1].uav) == 4)
         for topic in ("cmd_vel", "joint_trajectory", "gripper_command"):
             assert aircraft.probe.node.count_publishers(aircraft.name(f"airvla/{topic}")) == 0
+
+
+def test_a_second_graph_refuses_to_start_and_the_first_flies_on_its_own_chunks(tmp_path):
+    with onboard(tmp_path, "uav8") as aircraft:
+        aircraft.fly()
+        chunks = aircraft.listen(ActionChunk, "airvla/action_chunk")
+        aircraft.probe.until(lambda: chunks)
+        foreign = chunk_message(chunk(time.time(), uav=math.nan), graph="another")
+        publisher = aircraft.probe.node.create_publisher(ActionChunk, aircraft.name("airvla/action_chunk"), 1)
+        aircraft.probe.node.create_timer(0.1, lambda: publisher.publish(foreign))
+        assert chunks[0].header.frame_id
+        absolute = config_with(tmp_path / "same.yaml", arm={**ARM, "topic": "/uav8/airvla/joint_trajectory"})
+        for namespace, config, dry_run in (("uav8", "generic", True), ("other", absolute, False)):
+            splitter = onboard_graph("nano", config, namespace, dry_run=dry_run).nodes[2]
+            with (tmp_path / "said").open("w+") as log, Processes(Graph([splitter], namespace), log) as second:
+                (process,) = second.running.values()
+                assert aircraft.probe.until(process.poll) == REFUSED
+            assert "another splitter" in (tmp_path / "said").read_text()
+        assert not any(status.state == "disabled" or "finite" in status.reason for status in aircraft.statuses[5:])
+
+
+def test_the_black_box_keeps_the_newest_bags_whatever_the_date_and_makes_room_on_a_full_disk(tmp_path):
+    for day in range(10, 20):
+        (tmp_path / f"fault_209901{day}T000000_000000Z").mkdir()
+    first = save_among(tmp_path, pathlib.Path.mkdir)
+
+    def write_if_room(path):
+        if len(list(tmp_path.iterdir())) > 2:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        path.mkdir()
+
+    assert len(list(tmp_path.iterdir())) == 10
+    second = save_among(tmp_path, write_if_room)
+    assert set(tmp_path.iterdir()) == {tmp_path / "fault_20990119T000000_000000Z", first, second}
 
 
 def start_check(*arguments):

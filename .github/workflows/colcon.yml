@@ -47,7 +47,7 @@ jobs:
         run: |
           source install/setup.bash
           airvla inspect nano
-          ros2 launch airvla_ros onboard.launch.py model:=nano dry_run:=true &
+          ros2 launch airvla_ros onboard.launch.py model:=nano config:=generic dry_run:=true &
           for node in camera action splitter; do
             timeout 60 ros2 service call "/airvla_$node/get_state" lifecycle_msgs/srv/GetState | grep "label='active'"
           done

@@ -4,7 +4,7 @@ from airvla_ros.cli.common import Config, Flag, Model, Precision, Provider
 def command(
     *,
     model: Model,
-    config: Config = "generic",
+    config: Config,
     namespace: str = "",
     provider: Provider = "auto",
     precision: Precision = None,

@@ -10,6 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import airvla_ros.msg as msg
+from airvla_ros.control.flood import STATE_RATE_LIMIT
+from airvla_ros.control.playback import patience
+from airvla_ros.control.supervisor import State
 from airvla_ros.data.messages import observation_from
 from airvla_ros.engines.base_policy import RefusedError
 from airvla_ros.engines.planner import plan
@@ -53,19 +56,27 @@ class ActionNode(Shell):
         self._previous: ActionChunk | None = None
         self._durations: deque[float] = deque([0], maxlen=9)
         self._latency = 0.0
+        self._flying = False
+        self._overdue_at = math.inf
         self._failure = _Failure()
         self._chunks = self.create_publisher(msg.ActionChunk, topics.ACTION_CHUNK, NEWEST)
         self._heartbeats = self.create_publisher(msg.Heartbeat, topics.HEARTBEAT, RELIABLE)
         self._display = Display(self, config.flight.odometry_frame)
         self._newest: Any = None
         self.intake.subscribe(msg.Observation, topics.OBSERVATION, self._on_observation, NEWEST)
+        self.intake.subscribe(msg.Status, topics.STATUS, self._on_status, NEWEST, STATE_RATE_LIMIT)
         publish_diagnostics(self, [], self._summary)
         self._stopped = threading.Event()
         # On a thread, since a large model keeps the executor for longer than the heartbeat's deadline.
         self._heart = threading.Thread(target=self._beat, daemon=True)
         self._heart.start()
 
+    def _on_status(self, status: Any) -> None:
+        self._flying = status.state == State.FLYING.value
+
     def _on_observation(self, message: Any) -> None:
+        if self.is_foreign(message.header.frame_id):
+            return
         # Inference goes to the back of the queue, or a model slower than the cameras would starve all other callbacks.
         if self._newest is None:
             self.executor.create_task(self._answer)
@@ -79,7 +90,10 @@ class ActionNode(Shell):
         try:
             seen = observation_from(message, self._policy.spec.state_fields)
             started = time.monotonic()
-            chunk = plan(self._policy, seen, self._previous, arrival)
+            if self._previous:  # before that, there is no usual time to go by
+                self._overdue_at = started + patience(median(self._durations))
+            # A chunk that the splitter has dropped is no guide.
+            chunk = plan(self._policy, seen, self._previous if self._flying else None, arrival)
         except InputError as error:
             # A server that has refused is not asked again at once, and its refusal stands meanwhile.
             if isinstance(error, RefusedError) or self._failure.refused != message.instruction or self._failure.over:
@@ -87,8 +101,10 @@ class ActionNode(Shell):
                 self._failure = _Failure(str(error), refused, time.monotonic())
             self.warn("no chunk", str(error))
             return
+        finally:
+            self._overdue_at = math.inf
         self._durations.append(time.monotonic() - started)
-        self._chunks.publish(chunk_message(chunk, self._durations[-1]))
+        self._chunks.publish(chunk_message(chunk, self._durations[-1], message.header.frame_id))
         self._latency, self._failure = self.now().ros - seen.stamp, _Failure()
         # The splitter refuses a chunk that is not finite. Guiding by it would spoil the next one too.
         finite = all(np.isfinite(part).all() for part in (chunk.uav, chunk.joints, chunk.gripper))
@@ -97,8 +113,10 @@ class ActionNode(Shell):
             self._display.show(chunk, seen.odometry)
 
     def _heartbeat(self) -> Any:
-        beat, failure = msg.Heartbeat(node="action"), self._failure
+        beat, failure = msg.Heartbeat(node="action", graph=self.graph), self._failure
         beat.problem = self.intake.problem if self.active else "the action node is inactive"
+        if not beat.problem and time.monotonic() > self._overdue_at:
+            beat.problem = "the model hangs: its answer is overdue"
         if not beat.problem and not failure.over:
             beat.problem, beat.refused = failure.problem, failure.refused
         return beat

@@ -3,11 +3,14 @@
 It is a process of its own so that it outlives any of the three nodes, and the disk never delays a command.
 """
 
+import errno
 import functools
 import math
 import os
+import re
 import shutil
 from collections import deque
+from collections.abc import Callable
 from datetime import datetime, timezone
 from pathlib import Path
 
@@ -26,6 +29,24 @@ _SECONDS_AFTER = 1.0  # so that the bag shows the braking too
 _OBSERVATION_PERIOD = 0.095  # ten a second, at most
 _MAX_BYTES = 256 << 20
 _BAGS_KEPT = 10
+
+
+def save_among(folder: Path, write: Callable[[Path], None]) -> Path:
+    """Bags are numbered, since a board without a clock battery cannot tell the newest by its date."""
+    names = (re.fullmatch(r"fault_(?:(\d+)_)?\d+T.*Z", bag.name) for bag in folder.glob("fault_*"))
+    bags = sorted((int(name[1] or 0), name[0]) for name in names if name)
+    path = folder / f"fault_{bags[-1][0] + 1 if bags else 1:04}_{datetime.now(timezone.utc):%Y%m%dT%H%M%SZ}"
+    while True:
+        try:
+            write(path)
+            break
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not bags:
+                raise
+            shutil.rmtree(folder / bags.pop(0)[1])
+    for _, old in bags[: 1 - _BAGS_KEPT]:
+        shutil.rmtree(folder / old)
+    return path
 
 
 class BlackBoxNode(Shell):
@@ -86,17 +107,17 @@ class BlackBoxNode(Shell):
     def _save(self) -> None:
         assert self._due
         reason, self._due = self._due[1], None
-        path = self._folder / f"fault_{datetime.now(timezone.utc):%Y%m%dT%H%M%S_%fZ}"
         try:
-            with bag_writer(path) as write:
-                for time, topic, kind, payload in self._messages:
-                    write(self.resolve_topic_name(topic), type_name(kind), time.ros, payload)
-            for old in [bag for bag in sorted(self._folder.glob("fault_*T*Z")) if bag != path][: 1 - _BAGS_KEPT]:
-                shutil.rmtree(old)
+            path = save_among(self._folder, self._write)
         except OSError as error:
-            self.get_logger().error(f"could not save {path}: {error}")
+            self.get_logger().error(f"could not save a bag in {self._folder}: {error}")
         else:
             self.get_logger().warning(f"saved the flight before '{reason}' as {path}")
+
+    def _write(self, path: Path) -> None:
+        with bag_writer(path) as write:
+            for time, topic, kind, payload in self._messages:
+                write(self.resolve_topic_name(topic), type_name(kind), time.ros, payload)
 
     def wind_down(self) -> bool:
         """The splitter's death also ends the graph, so stay until it is known whether it stopped or died."""

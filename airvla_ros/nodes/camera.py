@@ -39,13 +39,15 @@ class CameraNode(Shell):
         self._matcher.instruction = instruction
 
     def _publish(self, observation: Observation) -> None:
-        self._observations.publish(observation_message(observation, self._spec.state_fields))
+        self._observations.publish(observation_message(observation, self._spec.state_fields, self.graph))
         self._pictures.add(observation)
 
     def _beat(self) -> None:
         problem = self.intake.problem or self._matcher.problem(self.now()) or self._pictures.problem
         self._heartbeats.publish(
-            msg.Heartbeat(node="camera", problem=problem if self.active else "the camera node is inactive")
+            msg.Heartbeat(
+                node="camera", graph=self.graph, problem=problem if self.active else "the camera node is inactive"
+            )
         )
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import secrets
 import sys
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -118,7 +119,12 @@ def onboard_graph(
 ) -> Graph:
     clock: Parameters = {"use_sim_time": use_sim_time}
     camera, action, splitter = flight_nodes(
-        model, config, clock, {"dry_run": dry_run}, provider=provider, precision=precision
+        model,
+        config,
+        clock | {"graph": secrets.token_hex(4)},
+        {"dry_run": dry_run},
+        provider=provider,
+        precision=precision,
     )
     environment = network_environment()
     splitter = replace(splitter, environment=_splitter_environment(environment))

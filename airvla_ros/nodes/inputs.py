@@ -17,10 +17,10 @@ from airvla_ros.spec.robot import RobotConfig
 from airvla_ros.transforms.prompt import clean_instruction
 
 
-def config_parameter(node: Shell) -> RobotConfig:
-    return RobotConfig.load(
-        node.parameter("config", "generic", "The aircraft's YAML file, or the name of a shipped one.")
-    )
+def config_parameter(node: Shell, default: str = "generic") -> RobotConfig:
+    if not (config := node.parameter("config", default, "The aircraft's YAML file, or the name of a shipped one.")):
+        raise InputError(f"{node.get_name()} needs the parameter 'config'")
+    return RobotConfig.load(config)
 
 
 def model_parameter(node: Shell) -> str:

@@ -42,7 +42,9 @@ def _parsed(name: str, text: str, default: object) -> object:
 
 def _action(node: NodeSpec, graph: Graph) -> Node:
     def on_exit(event: Any, _: LaunchContext) -> Shutdown | None:
-        return Shutdown(reason=f"{node.name} ended") if node.essential or event.returncode == REFUSED else None
+        if event.returncode == REFUSED:  # only an exception makes launch exit with an error, and it ends the rest too
+            raise InputError(f"{node.name} could not start; its message above says why")
+        return Shutdown(reason=f"{node.name} ended") if node.essential else None
 
     return Node(
         executable=node.command[0],

@@ -36,8 +36,8 @@ def image_message(pixels: Array, time: float, frame: str) -> Image:
     return image
 
 
-def observation_message(observation: Observation, state_fields: Sequence[str]) -> Any:
-    message = msg.Observation(header=header(observation.stamp), instruction=observation.instruction)
+def observation_message(observation: Observation, state_fields: Sequence[str], graph: str = "") -> Any:
+    message = msg.Observation(header=header(observation.stamp, graph), instruction=observation.instruction)
     message.images = [image_message(pixels, observation.stamp, name) for name, pixels in observation.images.items()]
     message.joints.name, message.joints.position = list(state_fields), floats(observation.state)
     if odometry := observation.odometry:
@@ -46,10 +46,10 @@ def observation_message(observation: Observation, state_fields: Sequence[str]) -
     return message
 
 
-def chunk_message(chunk: ActionChunk, inference_seconds: float = 0.0) -> Any:
+def chunk_message(chunk: ActionChunk, inference_seconds: float = 0.0, graph: str = "") -> Any:
     arrays = {name: floats(getattr(chunk, name)) for name in ("uav", "joints", "gripper", "expert_weights")}
     return msg.ActionChunk(
-        header=header(chunk.stamp),
+        header=header(chunk.stamp, graph),
         instruction=chunk.instruction,
         step=chunk.step,
         inference_seconds=inference_seconds,

@@ -2,21 +2,27 @@
 
 import os
 import time
+from statistics import median
 from typing import Any
 
 import numpy as np
 import rclpy
+from rcl_interfaces.srv import GetParameters
 from rclpy.action import ActionClient
 
+from airvla_ros.control.cross_checks import OdometryCheck
 from airvla_ros.control.hand_over import Mode
 from airvla_ros.control.limits import Limiter, outside, stopping_distance, underground
+from airvla_ros.control.pictures import PictureCheck
 from airvla_ros.control.watch import Watch, problems_of
 from airvla_ros.engines.remote_or_local import AnyPolicy, load_policy
 from airvla_ros.nodes.adapters import Controllers, flight_adapter
 from airvla_ros.nodes.diagnostics import connection_problems
 from airvla_ros.nodes.graph import network_environment, ros_arguments
+from airvla_ros.nodes.rivals import rival
 from airvla_ros.nodes.sensors import Sensors
 from airvla_ros.nodes.shell import Executor, Shell
+from airvla_ros.spec import topics
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.interface import Interface
 from airvla_ros.spec.robot import RobotConfig
@@ -24,6 +30,7 @@ from airvla_ros.spec.signals import Observation, Odometry
 
 _PROBE_INSTRUCTION = "pick it up"
 _DISCOVERY_TIME = 5.0  # a peer without our DDS profile announces itself every 3 s
+_LONGEST_DELAY = 0.25  # of a chunk
 _DEADLINE_MARGIN = 1.5  # periods that a deadline must span, so that jitter alone does not stop a flight
 
 
@@ -39,7 +46,7 @@ class _Listener(Shell):
         self._observation = Observation(
             0, views, np.zeros(spec.state_size), _PROBE_INSTRUCTION, Odometry(np.zeros(3), 0)
         )
-        self._mode = Mode()
+        self._mode, self._pictures = Mode(), PictureCheck(config)
         self._flight = flight_adapter(self, config.flight)
         self._matcher = Sensors(self, config, spec, self._flight, self._keep).matcher
         self._matcher.instruction = _PROBE_INSTRUCTION
@@ -47,9 +54,19 @@ class _Listener(Shell):
         own = list(self.publishers)
         Controllers(self, config, self._flight)  # never sent to; they show who would listen
         self._commands = [publisher for publisher in self.publishers if publisher not in own]
+        self._joint_order: Any = None
+        if config.arm.adapter == "forward_position":
+            service = "".join(config.arm.topic.rpartition("/")[:2]) + "get_parameters"
+            self._controller = self.create_client(GetParameters, service)
+            self.every(0.25, self._ask_joint_order)
+
+    def _ask_joint_order(self) -> None:
+        if self._controller.service_is_ready() and not (self._joint_order and self._joint_order.done()):
+            self._joint_order = self._controller.call_async(GetParameters.Request(names=["joints"]))
 
     def _keep(self, observation: Observation) -> None:
         self._observation = observation
+        self._pictures.add(observation)
 
     def _on_mode(self, mode: Mode) -> None:
         assert self._flight.mode_watch
@@ -72,7 +89,7 @@ class _Listener(Shell):
                 f" and namespace {self.get_namespace()}"
             )
         sources = [watch for watch in self.watches if watch is not self._matcher.matches]
-        self.problems += filter(None, [self.intake.problem])
+        self.problems += filter(None, [self.intake.problem, self._pictures.problem])
         self.problems += problems_of(sources, now) or problems_of([self._matcher.matches], now)
         slow = {
             watch.source: f"{watch.source}: {watch.rate(now):.1f} Hz is too slow for a {watch.deadline:g} s deadline"
@@ -94,6 +111,34 @@ class _Listener(Shell):
         if any(isinstance(client, ActionClient) and not client.server_is_ready() for client in self.waitables):
             self.problems.append(f"{self.config.gripper.topic}: no controller serves the action")
 
+        # The nodes may be running already, and then theirs is the one splitter.
+        if self.count_publishers(self.resolve_topic_name(topics.STATUS)) != 1:
+            self.problems += filter(None, [rival(self, self.config, self._flight)])
+
+    def check_arm(self) -> None:
+        arm = self.config.arm
+        if arm.adapter == "joint_trajectory":
+            self.notes.append(
+                f"confirm that a trajectory controller's update_rate is over {self.config.timing.command_rate:g} Hz,"
+                " or on Humble the arm does not move"
+            )
+        elif arm.adapter == "forward_position":
+            values = self._joint_order.result().values if self._joint_order and self._joint_order.done() else []
+            if not (order := list(values[0].string_array_value) if values else []):
+                self.notes.append("confirm that arm.joints is in the controller's order, which could not be read")
+            elif order != list(arm.joints):
+                self.problems.append(f"arm.joints must be in the controller's order: {', '.join(order)}")
+
+    def check_odometry(self) -> None:
+        if not (stream := self._matcher.body.odometry) or len(stream.samples) < 2:
+            return
+        self.problems += filter(None, [OdometryCheck(self.config.limits).doubt(stream.latest)])
+        if all(np.array_equal(odometry.position, stream.latest.position) for _, odometry in stream.samples):
+            # An autopilot's estimate always wavers. A simulator's need not.
+            real = self._flight.mode_watch and not self.get_parameter("use_sim_time").value
+            found = f"{stream.watch.name}: its position repeats exactly, as when an estimator has none"
+            (self.problems if real else self.notes).append(found)
+
     def check_pose(self) -> None:
         body, fence = self._matcher.body, self.config.fence
         joints = [body.joints[name] for name in self.config.arm.joints]
@@ -112,7 +157,7 @@ class _Listener(Shell):
 
     def check_inference(self) -> float | None:
         seen, durations = self._observation, []
-        for _ in range(3):
+        for _ in range(5):
             started = time.perf_counter()
             try:
                 chunk = self.policy.infer(seen.images, seen.state, seen.instruction, odometry=seen.odometry)
@@ -120,10 +165,10 @@ class _Listener(Shell):
                 self.problems.append(str(error))
                 return None
             durations.append(time.perf_counter() - started)
-        # A chunk is one inference old when it arrives, and must last until the next one does.
-        if 2 * min(durations) > (length := chunk.step * len(chunk.uav)):
-            self.problems.append(f"inference takes {min(durations):.2f} s, over half of a chunk's {length:g} s")
-        return 1000 * min(durations)
+        # A chunk is one inference old when it arrives, and is flown until it is two old.
+        if (usual := median(durations)) > _LONGEST_DELAY * (length := chunk.step * len(chunk.uav)):
+            self.problems.append(f"inference takes {usual:.2f} s, over a quarter of a chunk's {length:g} s")
+        return 1000 * usual
 
 
 def preflight(
@@ -153,6 +198,8 @@ def _listen(node: _Listener, seconds: float) -> dict[str, Any]:
         executor.spin_once(timeout_sec=0.05)
     rates = node.check_inputs()
     node.check_outputs()
+    node.check_arm()
+    node.check_odometry()
     node.check_pose()
     inference_ms = node.check_inference()
     executor.shutdown()

@@ -47,6 +47,7 @@ class Shell(LifecycleNode):
         self.finished = False
         self._steady_clock = Clock(clock_type=ClockType.STEADY_TIME)
         self._warned_at: dict[str, float] = {}
+        self.graph = self.parameter("graph", "", "Names the nodes that were started together.")
         self.intake = Intake(self)
         self._limit_clock()
 
@@ -60,6 +61,10 @@ class Shell(LifecycleNode):
         descriptor = ParameterDescriptor(description=description, read_only=True)
         value: T = self.declare_parameter(name, default, descriptor).value
         return value
+
+    def is_foreign(self, graph: str) -> bool:
+        """Whether a message comes from nodes that were started apart from this one, such as a dry run's."""
+        return bool(graph and self.graph) and graph != self.graph
 
     def now(self) -> Instant:
         return Instant(self.get_clock().now().nanoseconds / 1e9, time.monotonic())

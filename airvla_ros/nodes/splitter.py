@@ -1,7 +1,10 @@
 """The splitter: chunks in; UAV velocity, arm and gripper targets out. It never waits for the model."""
 
 import contextlib
+import functools
+import math
 import os
+import time
 from typing import Any
 
 from std_srvs.srv import SetBool
@@ -15,20 +18,30 @@ from airvla_ros.nodes.adapters import Controllers, flight_adapter
 from airvla_ros.nodes.diagnostics import publish_diagnostics
 from airvla_ros.nodes.execute import ExecuteServer
 from airvla_ros.nodes.messages import floats, header, stamp_of
+from airvla_ros.nodes.rivals import rival
 from airvla_ros.nodes.shell import NEWEST, RELIABLE, Shell, run
 from airvla_ros.spec import topics
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.signals import Command
 
 _PRIORITY = 10  # under ros2_control's 50
+_DISCOVERY_TIME = 1.0  # our DDS profiles announce a process every 0.4 s
+_RIVAL_PERIOD = 0.5
+_LINGER = 0.2  # for the last command to leave, or be sent again
 
 
 class SplitterNode(Shell):
-    def __init__(self) -> None:
+    def __init__(self, discovery_time: float = 0) -> None:
         super().__init__("splitter")
-        config = inputs.config_parameter(self)
+        config = inputs.config_parameter(self, default="")  # another aircraft's limits are no safe default
         flight = flight_adapter(self, config.flight)
         dry_run = self.parameter("dry_run", False, "Do everything but command the controllers.")
+        find_rival = functools.partial(rival, self, config, None if dry_run else flight)
+        time.sleep(discovery_time)  # before any endpoint exists, so that a splitter that flies is not disturbed
+        if found := find_rival():
+            raise InputError(f"{found}; stop it first")
+        self._find_rival, self._rival = find_rival, ""
+        self._leave_at = math.inf
         # A dry run sends nothing, so the pilot can never hand over to it.
         mode = None if dry_run else flight.mode_watch
         self._supervisor = supervisor = Supervisor(
@@ -54,6 +67,7 @@ class SplitterNode(Shell):
         if mode:
             flight.subscribe_mode(lambda report: supervisor.set_mode(report, self.now()))
         self.every(self._period, self._on_timer)
+        self.every(_RIVAL_PERIOD, self._look_for_rivals)
         publish_diagnostics(self, supervisor.watches, self._summary)
         # rclpy's first line in the log takes over a tick, so it must not be the one that says "flying".
         self.get_logger().info("ready" if self._starts_enabled else f"ready for {topics.ENABLE} or {topics.EXECUTE}")
@@ -68,7 +82,13 @@ class SplitterNode(Shell):
     def wind_down(self) -> bool:
         """Brake before leaving, so that the autopilot is not left flying the last velocity."""
         self.set_active(False)
-        return self._supervisor.state is State.DISABLED
+        if self._supervisor.state is State.DISABLED:
+            self._leave_at = min(self._leave_at, self.now().steady + _LINGER)
+        return self.now().steady >= self._leave_at
+
+    def _look_for_rivals(self) -> None:
+        """For one that started at the same moment, or beyond a link that was down."""
+        self._rival = self._find_rival()
 
     def _on_enable(self, request: Any, response: Any) -> Any:
         admitted = self._enables.admit()
@@ -83,6 +103,8 @@ class SplitterNode(Shell):
         return response
 
     def _on_chunk(self, message: Any) -> None:
+        if self.is_foreign(message.header.frame_id):
+            return
         now = self.now()
         try:
             self._supervisor.add_chunk(chunk_from(message), now)
@@ -91,6 +113,8 @@ class SplitterNode(Shell):
         self._tick(now)
 
     def _on_heartbeat(self, message: Any) -> None:
+        if self.is_foreign(message.graph):
+            return
         now = self.now()
         self._supervisor.add_heartbeat(message.node, message.problem, now)
         if message.refused:
@@ -109,6 +133,8 @@ class SplitterNode(Shell):
 
     def _tick(self, now: Instant) -> None:
         self._supervisor.flood = self.intake.problem
+        if self._rival:
+            self._supervisor.disable(now, self._rival)
         command = self._supervisor.tick(now)
         self._has_flown |= self._supervisor.state is State.FLYING
         if self._starts_enabled and not self._has_flown and self._supervisor.state is State.HALTED:
@@ -148,11 +174,12 @@ class SplitterNode(Shell):
         figures = {"state": self._describe(), "ticks": self._ticks, "late_ticks": self._late_ticks}
         if (progress := self._supervisor.headway.progress) is not None:
             figures["progress"] = round(progress, 2)
-        return self._supervisor.fault and self._describe(), {**figures, "dry_run": self._controllers is None}
+        problem = self._rival or (self._supervisor.fault and self._describe())
+        return problem, {**figures, "dry_run": self._controllers is None}
 
 
 if __name__ == "__main__":
     # Before DDS starts its threads, so that they inherit it. Without the right, ticks are merely less regular.
     with contextlib.suppress(PermissionError):
         os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(_PRIORITY))
-    run(SplitterNode)
+    run(lambda: SplitterNode(_DISCOVERY_TIME))
