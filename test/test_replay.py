@@ -78,7 +78,7 @@ def test_the_actions_are_the_policys_and_the_commands_are_limited(first):
     expected = Policy.load("nano").infer(views, [*STOWED, 0.04], INSTRUCTION, seed=0)
     assert len(chunks) == first["chunks"] == 20
     np.testing.assert_array_equal(chunks[0].joints, expected.joints)
-    joints = [message.position[:-1] for _, message in messages_of(first["bag"], "/replay/joint_command")]
+    joints = [message.position[: len(STOWED)] for _, message in messages_of(first["bag"], "/replay/joint_command")]
     assert 0 < np.abs(np.diff(joints, axis=0)).max() <= 1.0 * 0.0201
     with open_recording(first["bag"]) as written:
         assert all(topic.startswith("/replay/") for topic in written.counts)

@@ -109,7 +109,8 @@ class Trace:
             self._publish("/replay/cmd_vel", "geometry_msgs/msg/TwistStamped", now, header=header, twist=twist)
         if command.joints is not None:
             joints = {"position": np.append(command.joints, rows["gripper"]), "velocity": _NOTHING, "effort": _NOTHING}
-            self._publish("/replay/joint_command", JOINT_STATE, now, header=header, name=self._joint_names, **joints)
+            names = self._joint_names[: len(joints["position"])]  # the gripper's first command may come later
+            self._publish("/replay/joint_command", JOINT_STATE, now, header=header, name=names, **joints)
 
     def _note_hold(self, time: float, supervisor: Supervisor) -> None:
         was_holding, self._holding = self._holding, supervisor.state is not State.FLYING
