@@ -125,14 +125,13 @@ class Limiter:
                 return f"{name} is outside its limits"
         return ""
 
-    def grip(self, wanted: float, votes: Sequence[float], measured: float, dt: float) -> None:
-        """`votes` are what the last two chunks ask for now. It opens slowly, and only as far as both agree."""
+    def grip(self, wanted: float, votes: Sequence[Array], measured: float, dt: float) -> None:
+        """`votes` are what the last two chunks ask for. It opens slowly, and only as far as both agree."""
         gripper = self._config.gripper
         travel = gripper.open - gripper.closed
-        opening, last, *voted = (
-            (position - gripper.closed) / travel
-            for position in (wanted, measured if self.gripper is None else self.gripper, *votes)
-        )
+        opening = (wanted - gripper.closed) / travel
+        last = ((measured if self.gripper is None else self.gripper) - gripper.closed) / travel
+        voted = [((vote - gripper.closed) / travel).max() for vote in votes]
         agreed = min(voted) if len(voted) > 1 else 0
         if self.gripper is None:
             # An earlier command may be squeezing a payload, and even the position where the fingers are would end that.

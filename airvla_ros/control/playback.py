@@ -19,6 +19,7 @@ _LARGEST_VALUE = 1e6
 _ABSURD_SPEED = 20.0
 _ABSURD_EXCESS = 10.0  # outside a joint's range, unless that range is larger still
 _LEAST_PATIENCE = 0.8  # seconds for the next chunk
+_GRIP_SLACK = 0.15  # seconds by which two chunks may differ on when to let go
 _MISSED_CHUNKS = 3
 
 
@@ -78,9 +79,13 @@ class Playback:
         # However long a chunk is, it is not flown blind once the next ones are overdue.
         self._ends_at = min(end_of(chunk), now + patience(max(self._intervals, default=math.inf)))
 
-    def grips(self, now: float) -> list[float]:
-        """What this chunk, and the one before it if there is one, ask of the gripper."""
-        return [row_to_fly(chunk, now)[-1] for chunk in (self.chunk, self._before) if chunk]
+    def grips(self, now: float) -> list[Array]:
+        """What this chunk asks of the gripper now, and what the one before it, if any, asked until about now."""
+        assert self.chunk
+        grips = [row_to_fly(self.chunk, now)[-1:]]
+        if before := self._before:
+            grips.append(before.gripper[: max(int((now + _GRIP_SLACK - before.stamp) / before.step), 0) + 1])
+        return grips
 
     def row(self, now: float) -> Array | None:
         """None once there is nothing left to play."""
