@@ -34,6 +34,13 @@ def test_frozen_odometry_is_named_and_no_loop_is_closed_on_it(velocity):
     assert commands_nothing(aircraft)
 
 
+def test_coarse_odometry_may_take_a_moment_to_show_a_start():
+    aircraft = Aircraft()
+    aircraft.lag, aircraft.misreport = 0.7, lambda odometry: replace(odometry, position=odometry.position.round(2))
+    aircraft.take_off(None).run(2).policy = lambda stamp: chunk(stamp, (0.5, 0, 0, 0))
+    assert not any(aircraft.run(TICK).supervisor.fault for _ in range(50))
+
+
 def test_a_hold_is_not_pushed_by_odometry_frozen_near_the_fence():
     aircraft = Aircraft(position=(2.98, 0, 1.5))
     aircraft.misreport = lambda _: Odometry(np.array([2.98, 0, 1.5]), 0.7)

@@ -7,7 +7,7 @@ import numpy as np
 from airvla_ros.spec.robot import Limits
 from airvla_ros.spec.signals import Array, Odometry
 
-_FROZEN_AFTER = 0.4  # seconds at exactly one position
+_FROZEN_AFTER = 0.4  # seconds at exactly one position, while it should move
 _FROZEN_TRAVEL = 0.05  # metres that it should have moved meanwhile
 _LONGEST_GAP = 0.25  # between two samples that can still be compared
 _CREEP_MEMORY = 1.0  # seconds
@@ -46,18 +46,20 @@ class OdometryCheck:
         if not 0 < dt <= _LONGEST_GAP:
             return
         if not step.any():
-            self._still_for += dt
             self._claimed += expected
+            self._still_for += dt * (self._missed_travel > _FROZEN_TRAVEL / 10)  # a hover before it does not count
         elif not expected.any():  # some sources give no velocity, so allow any that we could command
             expected = step * min(math.hypot(self._limits.speed, self._limits.climb_speed) * dt / math.hypot(*step), 1)
         self._creep = self._creep * math.exp(-dt / _CREEP_MEMORY) + step - expected
         self._creeping = math.hypot(*self._creep) > (_CREEP_ENDS if self._creeping else _CREEP_STARTS)
 
     @property
+    def _missed_travel(self) -> float:
+        return max(math.hypot(*self._claimed), math.hypot(*self._commanded))
+
+    @property
     def _frozen(self) -> bool:
-        if self._still_for < _FROZEN_AFTER or self.on_a_bench:
-            return False
-        return max(math.hypot(*self._claimed), math.hypot(*self._commanded)) > _FROZEN_TRAVEL
+        return self._still_for >= _FROZEN_AFTER and self._missed_travel > _FROZEN_TRAVEL and not self.on_a_bench
 
     def upset(self, odometry: Odometry) -> str:
         """After which no flight goes on by itself."""
@@ -78,7 +80,7 @@ class AirframeCheck:
 
     def restart(self) -> None:
         self._start: Array | None = None
-        self._failures = 0
+        self._failures, self._last = 0, np.zeros(3)
 
     def snagged(self, travel: Array, position: Array, dt: float) -> bool:
         """`travel` is what this tick commands, in the world frame."""
@@ -88,10 +90,11 @@ class AirframeCheck:
         self._time += dt
         if self._time >= _WINDOW:
             distance = math.hypot(*self._commanded)
-            behind = (position - self._start) @ self._commanded < _LEAST_FOLLOWED * distance**2
-            # A command that swings to and fro is never caught up with, however free the aircraft is.
-            same_way = self._failures and self._commanded @ self._last > 0
-            self._failures = (self._failures * bool(same_way) + 1) * bool(behind and distance >= _LEAST_COMMANDED)
+            followed = (position - self._start) @ self._commanded
+            if distance < _LEAST_COMMANDED or followed >= _LEAST_FOLLOWED * distance**2:
+                self._failures = 0
+            else:  # a command that swings to and fro is never caught up with, however free the aircraft is
+                self._failures = self._failures + 1 if self._commanded @ self._last > 0 else 1
             self._start, self._last = None, self._commanded
         return self._failures >= _WINDOWS
 

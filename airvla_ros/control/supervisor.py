@@ -63,7 +63,7 @@ class Supervisor:
         self._clock = Watch("the ROS clock", config.timing.heartbeat_deadline)
         self._peers = {name: Watch(f"the {name} node", config.timing.heartbeat_deadline) for name in peers}
         self._peer_problems: dict[str, str] = {}
-        self._hand_over = mode and HandOver(mode)
+        self._hand_over = HandOver(mode) if mode else None
         self._ground = -math.inf  # the height at which the aircraft last stood
         self._instruction, self._idle_reason = "", "no instruction"
         self._last_tick: Instant | None = None

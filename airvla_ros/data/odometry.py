@@ -66,7 +66,7 @@ def from_px4(message: Any) -> Stamped:
     known = message.pose_frame in _PX4_WORLD_FRAMES and message.velocity_frame in (*_PX4_WORLD_FRAMES, _PX4_BODY_FRAME)
     position = message.position if known else np.full(3, np.nan)
     ned = _odometry(position, message.q.tolist(), message.velocity, message.velocity_frame == _PX4_BODY_FRAME)
-    ned = _with_variance(ned, message.position_variance)
+    ned = _with_variance(ned, getattr(message, "position_variance", np.zeros(3)))  # a bag defines its own
     return message.timestamp_sample / 1e6, replace(_from_ned(ned), resets=message.reset_counter)
 
 

@@ -151,7 +151,7 @@ class _Listener(Shell):
         elif body.odometry and body.odometry.samples:
             x, y, z = body.odometry.latest.position
             self.problems += filter(None, [outside(fence, np.array([x, y, max(z, fence.min[2])]))])
-            self.problems += filter(None, [self._mode.on_ground and underground(fence, z)])
+            self.problems += filter(None, [underground(fence, z) if self._mode.on_ground else ""])
             if z < fence.min[2]:
                 self.notes.append(f"the pilot must first climb above the fence's floor at {fence.min[2]:g} m")
 
