@@ -32,11 +32,12 @@ def end_of(chunk: ActionChunk) -> float:
     return chunk.stamp + len(chunk.uav) * chunk.step
 
 
-def overlap(previous: ActionChunk, times: Array, delay: float) -> tuple[Array, Array]:
+def overlap(previous: ActionChunk, times: Array, delay: float, trained: bool = False) -> tuple[Array, Array]:
     """What the previous chunk does at a new chunk's times, and how firmly (0 to 1) the new one should agree.
 
     Steps that will be flown before the new chunk arrives are fixed. The pull then fades within a step.
-    Fixing much more makes a policy carry on with its old plan instead of correcting it, so a long delay gets no pull.
+    Fixing much more makes a policy carry on with its old plan instead of correcting it, so a long delay gets no pull,
+    unless the policy was `trained` for it.
     """
     pull = np.clip((times[0] + delay - times) / previous.step + 0.5, 0, 1) * (times < end_of(previous))
-    return rows_at(previous, times), pull * (delay <= _LONGEST_GUIDED * len(times) * previous.step)
+    return rows_at(previous, times), pull * (trained or delay <= _LONGEST_GUIDED * len(times) * previous.step)

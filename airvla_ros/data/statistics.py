@@ -12,17 +12,12 @@ from airvla_ros.transforms.actions import least_scales, normalisation_between
 def normalisations(dataset: Dataset) -> tuple[Normalisation, Normalisation]:
     """Of the state, and of the action. Opening the dataset has already read all that they need."""
     least = least_scales(dataset.conventions)
-    # Checkpoints of runs on our simulator's data hold the plain percentiles, and resume only to the same numbers.
-    widen = not dataset.labels
-    return (
-        _fit(dataset.state_spread, least[-dataset.conventions.state_size :], widen),
-        _fit(dataset.action_spread, least, widen),
-    )
+    return _fit(dataset.state_spread, least[-dataset.conventions.state_size :]), _fit(dataset.action_spread, least)
 
 
-def _fit(spread: Spread, least_scale: Array, widen: bool) -> Normalisation:
+def _fit(spread: Spread, least_scale: Array) -> Normalisation:
     low, high = spread.percentiles()
-    if widen:  # a column that moves in under 1 frame in 100 looks constant, and those frames would be enormous
-        farthest = np.abs(np.array(spread.extremes()) - (low + high) / 2).max(axis=0)
-        least_scale = np.where((high - low) / 2 < least_scale, np.maximum(farthest, least_scale), least_scale)
+    # A column that moves in under 1 frame in 100 looks constant, and those frames would be enormous.
+    farthest = np.abs(np.array(spread.extremes()) - (low + high) / 2).max(axis=0)
+    least_scale = np.where((high - low) / 2 < least_scale, np.maximum(farthest, least_scale), least_scale)
     return normalisation_between(low, high, least_scale)

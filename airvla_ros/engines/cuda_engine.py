@@ -25,7 +25,7 @@ _BUCKET = 64  # tokens; the kernels' tiles are at least this tall, so finer buck
 _ALIGNMENT = 128  # bytes, a cache line
 _LEAST_ARCHITECTURE = {"fp32": (0, 0), "bf16": (8, 0), "fp8": (8, 9)}
 
-Outputs = tuple[Tensor, ...]  # the actions, the experts' weights, and f_grasp if the network has it
+Outputs = tuple[Tensor, ...]  # those of `Sampled` that the network has, each with a row a step
 
 
 class _HostWords(nn.Module):
@@ -151,6 +151,9 @@ class CudaEngine:
     def grasp_features(self) -> Array:
         return self._outputs[2].numpy().copy()
 
+    def progress(self) -> Array:
+        return self._outputs[-1][0].numpy().copy()
+
     def arguments(self, inputs: Inputs, length: int | None = None) -> dict[str, Tensor]:
         """The sampler's arguments on the GPU."""
         tensors = self._host_tensors(inputs, length or _bucket(inputs))
@@ -161,7 +164,7 @@ class CudaEngine:
     def _chunk(self, arguments: dict[str, Tensor]) -> Outputs:
         self._words.rows = arguments.get("words")
         outputs = self.sampler.forward(**{name: tensor for name, tensor in arguments.items() if name != "words"})
-        return tuple(output for output in outputs if output is not None)
+        return tuple(output.expand(len(outputs.actions), -1) for output in outputs if output is not None)
 
     def _host_tensors(self, inputs: Inputs, length: int) -> dict[str, Tensor]:
         tensors = {name: torch.tensor(array) for name, array in inputs.padded(length).items()}

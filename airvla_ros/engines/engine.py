@@ -21,7 +21,7 @@ class Inputs(NamedTuple):
     """One observation in the network's own terms."""
 
     images: Array  # uint8 [views, size, size, 3]
-    tokens: Array  # int64 [length], unpadded
+    tokens: Array  # int64 [length], or a text encoder's float32 [length, width]; unpadded
     state: Array  # float32 [state size], normalised
     noise: Array  # float32 [horizon, action width]
     guide: Array  # like noise: normalised actions to steer toward
@@ -35,7 +35,7 @@ class Inputs(NamedTuple):
         """The sampler's arguments by name, with the prompt padded to `length`."""
         if len(self.tokens) > length:
             raise InputError(f"a prompt of {len(self.tokens)} tokens is over max_tokens, {length}")
-        tokens = np.zeros(length, np.int64)
+        tokens = np.zeros((length, *self.tokens.shape[1:]), self.tokens.dtype)
         tokens[: len(self.tokens)] = self.tokens
         return self._asdict() | {"tokens": tokens, "valid": np.arange(length) < len(self.tokens)}
 
@@ -51,6 +51,9 @@ class Engine(Protocol):
 
     def grasp_features(self) -> Array:
         """f_grasp [horizon, grasp width] at the last Euler step of the last run. The network must have it."""
+
+    def progress(self) -> Array:
+        """In the last run, the share of the task that was done and the chance that all was. It must have this head."""
 
 
 def relative_error(actual: Array, expected: Array) -> float:
@@ -73,6 +76,7 @@ class Reference(NamedTuple):
             inputs = Inputs.unguided(*example, rng.standard_normal(shape, np.float32))
             if len(cases) == 1:
                 inputs.guide[:], inputs.pull[: max(shape[0] // 5, 1)] = cases[0][1], 0.5
+                inputs.pull[0] = 1  # a step that is flown during the delay
             cases.append((inputs, engine.run(inputs)[0]))
         if not all(np.isfinite(actions).all() for _, actions in cases):
             raise InputError("the network's fp32 output is not finite")

@@ -107,7 +107,9 @@ def _start(bundle: Bundle, choice: Choice, reference: Reference, threads: int) -
         cache = (
             cache_folder("tensorrt", bundle.fingerprint, choice.precision) if choice.provider == "tensorrt" else None
         )
-        return OnnxEngine(prefix, step, manifest, choice.precision, choice.provider, threads, cache)
+        return OnnxEngine(
+            prefix, step, manifest, choice.precision, choice.provider, threads, cache, folder=bundle.folder
+        )
     from airvla_ros.engines.torch_engine import TorchEngine
     from airvla_ros.model.weights import load_network
 

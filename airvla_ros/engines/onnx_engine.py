@@ -12,6 +12,7 @@ from airvla_ros.spec.bundle import Manifest, Precision, Provider
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.network import EULER_STEPS
 from airvla_ros.spec.signals import Array
+from airvla_ros.transforms.resnet import pretrained_weights
 
 _PLAN_BYTES = 128 << 20  # of keys and values, over all the prompt lengths that are kept
 
@@ -40,7 +41,11 @@ class OnnxEngine:
         threads: int = 1,
         cache: Path | None = None,
         fixed: bool = False,
+        folder: Path | None = None,
     ) -> None:
+        """`folder` is the bundle, which may hold a copy of the pretrained weights that the prefix's graph lacks."""
+        weights = pretrained_weights(manifest.network, folder)
+        self._pretrained = {name: ort.OrtValue.ortvalue_from_numpy(array) for name, array in weights.items()}
         self.description = f"ONNX Runtime ({provider}, {precision})"
         self._graphs, self._manifest, self._cache = (prefix, step), manifest, cache
         self._settings = provider, precision, threads
@@ -48,7 +53,7 @@ class OnnxEngine:
         self._sessions: list[ort.InferenceSession] = []
         self._plans: dict[tuple[int, int], _Plan] = {}
         self._routing = np.zeros(manifest.network.experts, np.float32)
-        self._grasp: ort.OrtValue | None = None
+        self._last: dict[str, ort.OrtValue] = {}  # the buffers of the last run
 
     def run(self, inputs: Inputs) -> tuple[Array, Array]:
         arrays = inputs.padded(self._manifest.max_tokens if self._fixed else len(inputs.tokens))
@@ -59,7 +64,7 @@ class OnnxEngine:
             plan.buffers[name].update_inplace(np.ascontiguousarray(array))
         for session, binding, options in plan.runs:
             session.run_with_iobinding(binding, options)
-        self._grasp = plan.buffers.get("grasp")
+        self._last = plan.buffers
         return plan.buffers["x"].numpy()[0].copy(), plan.buffers["expert_weights"].numpy()[0].copy()
 
     def route(self, bias: Array) -> None:
@@ -70,9 +75,12 @@ class OnnxEngine:
             plan.buffers["routing"].update_inplace(bias)
 
     def grasp_features(self) -> Array:
-        if self._grasp is None:
+        if "grasp" not in self._last:
             raise self._outdated("give grasp features")
-        return self._grasp.numpy()[0].copy()
+        return self._last["grasp"].numpy()[0].copy()
+
+    def progress(self) -> Array:
+        return self._last["progress"].numpy()[0].copy()
 
     def _outdated(self, ability: str) -> InputError:
         step = self._graphs[1]
@@ -89,8 +97,8 @@ class OnnxEngine:
         # It also keeps one CUDA graph a session, and each Euler step has its own buffers.
         captures = self._provider != "cpu", self._provider == "cuda"
         self._sessions = [
-            open_session(graph, *self._settings, sizes, capture, cache)
-            for graph, capture in zip(self._graphs, captures, strict=True)
+            open_session(graph, *self._settings, sizes, capture, cache, weights)
+            for graph, capture, weights in zip(self._graphs, captures, (self._pretrained, {}), strict=True)
         ]
 
     def _plan(self, shape: tuple[int, int], arrays: dict[str, Array]) -> _Plan:

@@ -22,6 +22,7 @@ from airvla_ros.transforms.prompt import Tokenizer, load_tokenizer
 _log = logging.getLogger(__name__)
 # A value that hardly moved in training normalises to thousands, which would drag the whole chunk with it.
 _FARTHEST_GUIDE = 20
+_SURELY_DONE = 0.6
 _SHUT = -1e9  # a logit whose weight is exactly zero
 
 
@@ -88,17 +89,23 @@ class Policy(BasePolicy):
             np.stack(query.views),
             self._tokenizer.encode(query.instruction, normalised),
             normalised,
-            rng.standard_normal(self._chunk_shape, np.float32),
+            rng.standard_normal(self._chunk_shape, np.float32) * np.float32(spec.noise_scale),
         )
         if query.previous:
             times = query.stamp + np.arange(spec.network.horizon) / spec.step_rate
-            rows, pull = overlap(query.previous, times, query.delay)
+            rows, pull = overlap(query.previous, times, query.delay, trained=spec.network.has_mask_stem)
             guide = normalise(actions_from_si(rows, query.state, query.yaw, spec), spec.action_normalisation)
             plausible = np.abs(guide) < _FARTHEST_GUIDE
             inputs.guide[:, : spec.action_size] = np.where(plausible, guide, 0)
             inputs.pull[:, : spec.action_size] = pull[:, None] * plausible
         actions, weights = self.engine.run(inputs)
-        return Answer(denormalise(actions[:, : spec.action_size], spec.action_normalisation), weights)
+        return Answer(denormalise(actions[:, : spec.action_size], spec.action_normalisation), weights, self._progress())
+
+    def _progress(self) -> float | None:
+        if not self.spec.network.has_mask_stem:
+            return None
+        share, done = self.engine.progress().tolist()
+        return 1.0 if done > _SURELY_DONE else min(share, 0.99)
 
     def grasp_features(self) -> Array:
         """f_grasp of the last chunk, one row a step."""

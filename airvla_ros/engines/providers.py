@@ -49,14 +49,20 @@ def open_session(
     sizes: Mapping[str, int],
     capture: bool,
     cache: Path | None,
+    weights: Mapping[str, ort.OrtValue],
 ) -> ort.InferenceSession:
-    """`sizes` fixes the graph's free sizes. `capture` asks for CUDA graphs, where the provider can give them."""
+    """`sizes` fixes the graph's free sizes. `capture` asks for CUDA graphs, where the provider can give them.
+
+    `weights` are those that the graph leaves out, and must outlive the session.
+    """
     require(provider)
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     # Spinning threads would take the cores from the camera node and the splitter.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     options.log_severity_level = 3
+    if weights:
+        options.add_external_initializers(list(weights), list(weights.values()))
     for name, size in sizes.items():
         options.add_free_dimension_override_by_name(name, size)
     try:
@@ -65,7 +71,7 @@ def open_session(
     except Exception as error:  # ONNX Runtime's errors share no narrower base
         if capture and "graph capture" in str(error):
             _log.warning("%s runs without a CUDA graph: %s", graph.name, one_line(error))
-            return open_session(graph, provider, precision, threads, sizes, False, cache)
+            return open_session(graph, provider, precision, threads, sizes, False, cache, weights)
         raise InputError(f"{NAMES[provider]} cannot load {graph}: {one_line(error)}") from error
     if (active := session.get_providers()[0]) != NAMES[provider]:
         raise InputError(f"{NAMES[provider]} was requested, but {active} is the active provider")

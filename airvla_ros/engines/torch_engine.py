@@ -19,10 +19,11 @@ class TorchEngine:
         network.ops = Ops(torch.float32 if precision == "fp32" else torch.bfloat16)
         self._sampler = Sampler(network)
         self._grasp: torch.Tensor | None = None
+        self._progress: torch.Tensor | None = None
 
     @torch.inference_mode()
     def run(self, inputs: Inputs) -> tuple[Array, Array]:
-        actions, weights, self._grasp = self._sampler(*map(torch.tensor, inputs))
+        actions, weights, self._grasp, self._progress = self._sampler(*map(torch.tensor, inputs))
         return actions.numpy(), weights.numpy()
 
     def route(self, bias: Array) -> None:
@@ -31,3 +32,7 @@ class TorchEngine:
     def grasp_features(self) -> Array:
         assert self._grasp is not None
         return self._grasp.numpy()
+
+    def progress(self) -> Array:
+        assert self._progress is not None
+        return self._progress.numpy()

@@ -46,7 +46,7 @@ def eager_sample(network: Network, inputs: Inputs) -> Array:
     """The sampler as it is usually written: keys and values cached, time conditioning computed at each step."""
     device = network.actions_in.weight.device
     images, tokens, state, x = (torch.tensor(part, device=device)[None] for part in inputs[:4])
-    prefix = network.read(network.see(images, tokens, state), tokens)
+    prefix = network.read(network.see(images, tokens, state).tokens, tokens)
     for flow_time in TIMES:
         x = x - network.velocity(prefix, x, network.modulations(torch.tensor([flow_time], device=device)))[0] / len(
             TIMES

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +10,8 @@ from torch.nn import functional
 
 from airvla_ros.model.decoders import Decoded
 from airvla_ros.model.gemma import Modulation
-from airvla_ros.model.network import Network, Prefix
+from airvla_ros.model.mask_stem import summed_up
+from airvla_ros.model.network import Network, Prefix, Seen
 from airvla_ros.spec.network import EULER_STEPS
 
 TIMES = tuple(1 - step / EULER_STEPS for step in range(EULER_STEPS))
@@ -38,6 +40,13 @@ def _row(table: Tensor, index: Tensor | int) -> Tensor:
     return table[index] if isinstance(index, int) else functional.embedding(index, table)
 
 
+class Sampled(NamedTuple):
+    actions: Tensor
+    weights: Tensor  # of each expert
+    grasp: Tensor | None
+    progress: Tensor | None  # that of `Seen`, without its batch
+
+
 class Sampler(nn.Module):
     """One observation to one chunk, with time conditioning tabulated. This is what the engines run."""
 
@@ -56,8 +65,12 @@ class Sampler(nn.Module):
         self.register_buffer("schedule", schedule, persistent=False)
         self.register_buffer("routing", torch.zeros(network.config.experts, device=device), persistent=False)
 
-    def see(self, images: Tensor, tokens: Tensor, state: Tensor, valid: Tensor | None = None) -> Tensor:
-        return self.network.see(images[None], tokens[None], state[None], None if valid is None else valid[None])
+    def see(
+        self, images: Tensor, tokens: Tensor, state: Tensor, guide: Tensor, pull: Tensor, valid: Tensor | None = None
+    ) -> Seen:
+        """The values of `guide` with a `pull` of 1 are those that will be flown before the chunk arrives."""
+        flown = summed_up(guide[None], pull[None] >= 1) if self.network.config.has_mask_stem else None
+        return self.network.see(images[None], tokens[None], state[None], None if valid is None else valid[None], flown)
 
     def read(self, seen: Tensor, tokens: Tensor, valid: Tensor | None = None, horizon: int | None = None) -> Prefix:
         return self.network.read(seen, tokens[None], None if valid is None else valid[None], horizon)
@@ -90,15 +103,16 @@ class Sampler(nn.Module):
         guide: Tensor,
         pull: Tensor,
         valid: Tensor | None = None,
-    ) -> Decoded:
+    ) -> Sampled:
         """`valid` marks the real tokens of a padded prompt."""
-        prefix = self.read(self.see(images, tokens, state, valid), tokens, valid, len(noise))
-        return self.denoise(prefix, noise, guide, pull)
+        seen, progress = self.see(images, tokens, state, guide, pull, valid)
+        decoded = self.denoise(self.read(seen, tokens, valid, len(noise)), noise, guide, pull)
+        return Sampled(*decoded, None if progress is None else progress[0])
 
     def stages(self, given: Mapping[str, Tensor], steps: int = EULER_STEPS) -> dict[str, Callable[[], object]]:
         """The parts of `forward` on its `given` arguments, to be timed apart."""
         tokens, valid, noise = given["tokens"], given["valid"], given["noise"]
-        see = functools.partial(self.see, given["images"], tokens, given["state"], valid)
-        read = functools.partial(self.read, see(), tokens, valid, len(noise))
+        see = functools.partial(self.see, given["images"], tokens, given["state"], given["guide"], given["pull"], valid)
+        read = functools.partial(self.read, see().tokens, tokens, valid, len(noise))
         denoise = functools.partial(self.denoise, read(), noise, given["guide"], given["pull"], steps)
         return {"vision": see, "prefix": read, "expert": denoise}

@@ -10,11 +10,16 @@ from torch import Tensor, nn
 
 from airvla_ros.model.decoders import Decoders
 from airvla_ros.model.gemma import ExpertLayer, Modulation, PrefixLayer, RmsNorm, TimeConditioning, attention_bias
+from airvla_ros.model.mask_stem import MaskStem
+from airvla_ros.model.old_stems import KeypointStem, SceneStem
 from airvla_ros.model.ops import KeysAndValues, Ops, Rotation, Stream
-from airvla_ros.model.scene_stem import SceneStem
 from airvla_ros.model.siglip import Siglip
-from airvla_ros.model.stem import KeypointStem
-from airvla_ros.spec.network import MovementConfig, NetworkConfig, SceneStemSize, SiglipSize
+from airvla_ros.spec.network import MaskStemSize, MovementConfig, NetworkConfig, SceneStemSize, SiglipSize
+
+
+class Seen(NamedTuple):
+    tokens: Tensor
+    progress: Tensor | None = None  # [batch, 2]: the share of the task that is done, and the chance that all of it is
 
 
 class Prefix(NamedTuple):
@@ -39,10 +44,12 @@ class Prefix(NamedTuple):
         )
 
 
-def _vision(config: NetworkConfig) -> Siglip | KeypointStem | SceneStem:
+def _vision(config: NetworkConfig) -> Siglip | MaskStem | KeypointStem | SceneStem:
     size, width = config.vision, config.prefix.width
     if isinstance(size, SiglipSize):
         return Siglip(size, config.image_size, width)
+    if isinstance(size, MaskStemSize):
+        return MaskStem(size, config.image_size, config.action_width, width)
     if isinstance(size, SceneStemSize):
         return SceneStem(size, config.image_size, config.vocabulary, width)
     return KeypointStem(size, config.image_size, config.vocabulary, width)
@@ -54,8 +61,7 @@ class Network(nn.Module):
         self.config, self.ops = config, Ops()
         width = config.prefix.width
         self.vision = _vision(config)
-        # The scene stem reads the words itself, into its own tokens.
-        self.words = None if isinstance(self.vision, SceneStem) else nn.Embedding(config.vocabulary, width)
+        self.words = nn.Embedding(config.vocabulary, width) if config.prefix_reads_words else None
         if self.words is not None:
             nn.init.normal_(self.words.weight, std=0.02)
         self.prefix_layers = nn.ModuleList(PrefixLayer(config) for _ in range(config.prefix.layers))
@@ -65,11 +71,15 @@ class Network(nn.Module):
         self.expert_layers = nn.ModuleList(ExpertLayer(config) for _ in range(config.expert.layers))
         self.decoders = Decoders(config)
 
-    def see(self, images: Tensor, tokens: Tensor, state: Tensor, valid: Tensor | None = None) -> Tensor:
-        """Vision tokens from uint8 [batch, views, height, width, 3]. π0.5 reads its state from the prompt."""
+    def see(
+        self, images: Tensor, tokens: Tensor, state: Tensor, valid: Tensor | None = None, flown: Tensor | None = None
+    ) -> Seen:
+        """From uint8 [batch, views, height, width, 3]. π0.5 reads its state from the prompt."""
         if isinstance(self.vision, Siglip):
-            return self.vision(self.ops, images)
-        return self.vision(images, tokens, state, valid)
+            return Seen(self.vision(self.ops, images))
+        if isinstance(self.vision, MaskStem):
+            return Seen(*self.vision(images, tokens, state, valid, flown))
+        return Seen(self.vision(images, tokens, state, valid))
 
     def read(self, seen: Tensor, tokens: Tensor, valid: Tensor | None = None, horizon: int | None = None) -> Prefix:
         """`valid` marks the real tokens of a right-padded batch. None means that all are."""

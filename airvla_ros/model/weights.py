@@ -16,6 +16,7 @@ from airvla_ros.model.network import Network
 from airvla_ros.spec.errors import InputError, one_line
 from airvla_ros.spec.files import atomic
 from airvla_ros.spec.network import NetworkConfig
+from airvla_ros.transforms.resnet import RESNET, pretrained_weights
 
 _STACKS = ("vision.layers.", "vision.projector.", "prefix_layers.", "expert_layers.", "words.")
 
@@ -67,12 +68,18 @@ def place(network: Network, device: str, dtype: torch.dtype) -> None:
 
 def save_network(network: Network, path: Path) -> None:
     with atomic(path) as draft:
-        save_file({name: tensor.contiguous().cpu() for name, tensor in network.state_dict().items()}, draft)
+        own = {name: tensor for name, tensor in network.state_dict().items() if not name.startswith(RESNET)}
+        save_file({name: tensor.contiguous().cpu() for name, tensor in own.items()}, draft)
+
+
+def pretrained_tensors(config: NetworkConfig, folder: Path | None = None) -> dict[str, Tensor]:
+    """Those that no bundle's own files hold. `folder` is a bundle, which may have a copy."""
+    return {name: torch.tensor(array) for name, array in pretrained_weights(config, folder).items()}
 
 
 def load_network(config: NetworkConfig, path: Path) -> Network:
     try:
-        return assemble(config, read_tensors(path))
+        return assemble(config, read_tensors(path) | pretrained_tensors(config, path.parent))
     except RuntimeError as error:
         raise InputError(f"{path} does not fit the manifest: {one_line(error)}") from error
 

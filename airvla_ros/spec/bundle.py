@@ -21,7 +21,6 @@ WEIGHTS_FILE = "model.safetensors"
 REFERENCE_FILE = "reference.safetensors"
 INSTRUCTIONS_FILE = "instructions.txt"
 VOCABULARY_FILE = "vocabulary.txt"
-MEANINGS_FILE = "meanings.json"
 TOKENIZER_FILE = "tokenizer.model"
 _REMEMBERED_BYTES = 256 << 20
 _SETTLED_SECONDS = 2  # within a tick of the file system's clock, a second write would leave the same times
@@ -61,6 +60,7 @@ class Manifest(Conventions):
     resize_filter: ResizeFilter
     prompt_form: Literal["encoded", "words", Pi05Prompt]
     max_tokens: Annotated[int, Field(ge=2, le=1024)] = 200
+    noise_scale: Annotated[float, Field(ge=0, le=1)] = 1  # under 1, chunks keep nearer to the most usual motion
     state_normalisation: Normalisation
     action_normalisation: Normalisation
     precision: GraphPrecision = "fp32"  # of the last export

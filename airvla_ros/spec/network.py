@@ -11,6 +11,7 @@ Width = Annotated[int, Field(ge=1, le=65536)]
 
 EULER_STEPS = 10
 MAX_VIEWS = 4
+LONGEST_DELAY = 0.5  # that nano is trained for, as a share of its chunk
 
 
 class TransformerSize(Document):
@@ -25,7 +26,20 @@ class SiglipSize(TransformerSize):
     patch: Width
 
 
+class MaskStemSize(Document):
+    kind: Literal["masks"] = "masks"
+    views: Layers
+    state_size: Width
+    channels: Annotated[int, Field(ge=4, le=128)] = 64  # that describe a cell of a view
+    hidden: Width = 32  # of a cell, from which its masks are drawn
+    masks: Layers = 4  # of each view, in each look
+    width: Width = 256
+    tokens: Layers = 4
+
+
 class KeypointStemSize(Document):
+    """Of earlier releases' bundles, as is the next."""
+
     kind: Literal["keypoints"] = "keypoints"
     views: Layers
     state_size: Width
@@ -76,12 +90,12 @@ class MovementConfig(Document):
 
 
 class NetworkConfig(Document):
-    vision: SiglipSize | KeypointStemSize | SceneStemSize = Field(discriminator="kind")
+    vision: SiglipSize | MaskStemSize | KeypointStemSize | SceneStemSize = Field(discriminator="kind")
     prefix: TransformerSize
     expert: TransformerSize
     heads: Layers  # of queries; there is one head of keys and values
     head_width: Width
-    vocabulary: Annotated[int, Field(ge=1, le=1 << 20)]
+    vocabulary: Annotated[int, Field(ge=0, le=1 << 20)]  # 0 where a text encoder gives vectors in place of ids
     image_size: Annotated[int, Field(ge=8, le=1024)]
     horizon: Annotated[int, Field(ge=2, le=1000)]
     action_width: Width  # the robot's action, zero-padded
@@ -93,6 +107,16 @@ class NetworkConfig(Document):
         if isinstance(self.vision, SiglipSize):
             return range(1, MAX_VIEWS + 1)
         return range(self.vision.views, self.vision.views + 1)
+
+    @property
+    def prefix_reads_words(self) -> bool:
+        """The other stems read them themselves, into their own tokens."""
+        return isinstance(self.vision, SiglipSize | KeypointStemSize)
+
+    @property
+    def has_mask_stem(self) -> bool:
+        """It stands on the pretrained encoders, knows what is flown during a delay, and tells its progress."""
+        return isinstance(self.vision, MaskStemSize)
 
     @property
     def experts(self) -> int:
@@ -111,7 +135,7 @@ class NetworkConfig(Document):
         """The sizes that vary with the observation, under their names in the ONNX graphs."""
         vision = self.vision
         seen = views * (self.image_size // vision.patch) ** 2 if isinstance(vision, SiglipSize) else vision.tokens
-        keys = seen if isinstance(vision, SceneStemSize) else seen + tokens
+        keys = seen + tokens * self.prefix_reads_words
         return {"views": views, "tokens": tokens, "keys": keys, "all_keys": keys + self.horizon}
 
 
@@ -128,15 +152,15 @@ PI05 = NetworkConfig(
 )
 
 
-def nano(views: int, state_size: int, action_size: int, vocabulary: int) -> NetworkConfig:
+def nano(views: int, state_size: int, action_size: int, step_rate: float) -> NetworkConfig:
     return NetworkConfig(
-        vision=KeypointStemSize(views=views, state_size=state_size, channels=24, points=3, mlp=768, tokens=4),
-        prefix=TransformerSize(layers=3, width=128, mlp=512),
-        expert=TransformerSize(layers=3, width=128, mlp=256),
-        heads=4,
-        head_width=32,
-        vocabulary=vocabulary,
-        image_size=96,
-        horizon=10,
+        vision=MaskStemSize(views=views, state_size=state_size),
+        prefix=TransformerSize(layers=2, width=128, mlp=256),
+        expert=TransformerSize(layers=2, width=128, mlp=192),
+        heads=2,
+        head_width=64,
+        vocabulary=0,
+        image_size=192,
+        horizon=min(max(round(step_rate), 10), 50),  # a second, of which a delay may take half
         action_width=action_size,
     )

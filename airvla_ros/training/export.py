@@ -14,6 +14,7 @@ from airvla_ros.spec.bundle import MANIFEST_FILE, REFERENCE_FILE, Bundle, GraphP
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.files import draft_folder, exclusive
 from airvla_ros.training.lowering import lower
+from airvla_ros.transforms.resnet import RESNET
 
 _LARGEST_INLINE = 64 << 20  # bytes; weights beside the graph are mapped, not parsed, and may pass protobuf's 2 GB
 
@@ -29,14 +30,27 @@ def _exact_graphs(bundle: Bundle) -> Iterable[ir.Model]:
     return trace(bundle)
 
 
+def _gather_own_weights(model: ir.Model) -> None:
+    """It must not go on pointing at the fp32 graph's file. Pretrained weights stay out: the engine supplies them."""
+    for name, value in model.graph.initializers.items():
+        if (tensor := value.const_value) and name.startswith(RESNET):
+            assert isinstance(tensor.shape, ir.Shape)
+            value.const_value = ir.ExternalTensor(
+                "pretrained", 0, tensor.nbytes, tensor.dtype, shape=tensor.shape, name=name
+            )
+        elif isinstance(tensor, ir.ExternalTensor):
+            value.const_value = ir.tensor(tensor.numpy().copy(), name=name)
+
+
 def _write_graphs(bundle: Bundle, precision: GraphPrecision, folder: Path) -> None:
     for name, model in zip(graph_files(precision), _exact_graphs(bundle), strict=True):
         lower(model, precision)
         size = sum(value.const_value.nbytes for value in model.graph.initializers.values() if value.const_value)
         if size > _LARGEST_INLINE:
             ir.save(model, folder / name, external_data=weights_of(name))
-        else:  # it must not go on pointing at the fp32 graph's file
-            ir.save(ir.external_data.load_to_model(model), folder / name)
+        else:
+            _gather_own_weights(model)
+            ir.save(model, folder / name)
 
 
 def export(bundle: Bundle, precision: GraphPrecision, threads: int = 0) -> float:
@@ -47,7 +61,8 @@ def export(bundle: Bundle, precision: GraphPrecision, threads: int = 0) -> float
         _write_graphs(bundle, precision, scratch)
         gc.collect()  # the traces hold the weights in cycles, and the check needs the memory
         prefix, step = (scratch / name for name in graph_files(precision))
-        error = reference.check(OnnxEngine(prefix, step, bundle.manifest, precision, threads=threads), precision)
+        engine = OnnxEngine(prefix, step, bundle.manifest, precision, threads=threads, folder=bundle.folder)
+        error = reference.check(engine, precision)
         names = sorted(path.name for path in scratch.glob("[!.]*"))
         # All is written before anything is replaced, so that a full disk leaves the bundle as it was.
         Bundle(scratch, bundle.manifest.model_copy(update={"precision": precision})).with_files(*names)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from airvla_ros.model.flow import draw_times
 from airvla_ros.model.network import Network
 from airvla_ros.model.weights import assemble
+from airvla_ros.training.delays import delayed_lesson, plain_lesson
 from airvla_ros.training.frames import Frames
 from airvla_ros.training.machine import Machine
 from airvla_ros.training.objective import Batch
@@ -43,10 +44,11 @@ class FlowTrainer:
         frames, machine, draws = self.frames, self.machine, self.preset.noise_draws
         shares = machine.shares(batch)
         ahead = (_draw(pool, batch, torch.Generator().manual_seed(seed)) for seed in seeds)
-        shown = self.views(rows[share] for rows in ahead for share in shares)
+        shown = self.views(samples[share] for samples in ahead for share in shares)
         for seed in seeds:
-            rows = _draw(pool, batch, torch.manual_seed(seed))
-            actions, weight = frames.chunks(rows.repeat_interleave(draws))
+            rows = self.views.rows[_draw(pool, batch, torch.manual_seed(seed))]
+            lesson = (delayed_lesson if self.views.cached else plain_lesson)(frames, rows)
+            actions, weight = (part.repeat_interleave(draws, 0) for part in lesson[:2])
             noise, times = torch.randn_like(actions), draw_times(len(actions))
             total, waited = torch.zeros((), device=machine.device), 0.0
             for share in shares:
@@ -59,6 +61,7 @@ class FlowTrainer:
                     views,
                     *frames.prompts_at(own),
                     frames.state[own],
+                    lesson.flown[share],
                     actions[drawn],
                     counted,
                     noise[drawn],
@@ -75,7 +78,7 @@ class FlowTrainer:
 
     def _held_out_loss(self, objective: nn.Module, count: int) -> float:
         """On the same frames and noise every time, and for every variant."""
-        pool, batch = self.frames.held_out_rows, self.preset.schedules["stage1"].batch
+        pool, batch = self.frames.split(self.views.rows)[1], self.preset.schedules["stage1"].batch
         seeds = range(math.ceil(min(count, len(pool)) / batch))
         objective.eval()
         losses = [step.loss for step in self._steps(objective, pool, batch, seeds, learn=False)]
@@ -89,11 +92,12 @@ class FlowTrainer:
     def run(self, network: Network, stage: Stage) -> Network:
         """`network` after the stage, with the trained weights mapped from its checkpoint."""
         machine, part = self.machine, TRAINED[stage.checkpoint.stem]
+        training = self.frames.split(self.views.rows)[0]
         if steps_done(stage.checkpoint) < stage.schedule.steps:
             with machine.prepared(network, part, self.views.cached, self.preset) as (objective, trained):
                 descend(
                     trained,
-                    lambda seeds: self._steps(objective, self.frames.training_rows, stage.schedule.batch, seeds, True),
+                    lambda seeds: self._steps(objective, training, stage.schedule.batch, seeds, True),
                     stage,
                     lambda: self._held_out_loss(objective, _CURVE_FRAMES),
                     machine.is_main,

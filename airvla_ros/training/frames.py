@@ -3,29 +3,26 @@
 import hashlib
 import os
 import tempfile
-from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors.torch import save_file
 from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from airvla_ros.data.datasets import Dataset
 from airvla_ros.data.episodes import Episode
-from airvla_ros.model.weights import read_tensors
 from airvla_ros.spec.bundle import Manifest
+from airvla_ros.spec.conventions import UAV_SIZE
 from airvla_ros.spec.errors import InputError
-from airvla_ros.spec.files import atomic
-from airvla_ros.spec.progress import progress
 from airvla_ros.spec.signals import Array
-from airvla_ros.transforms.actions import normalise
+from airvla_ros.transforms.actions import least_scales, normalise
 from airvla_ros.transforms.prompt import Tokenizer
 from airvla_ros.transforms.resize import fit_square
 
 _HELD_OUT_EVERY = 40
+_ENDING_SECONDS = 1.5  # that a recording is taken to go on for, once the task is done
 
 
 def model_images(episode: Episode, manifest: Manifest) -> Array:
@@ -36,7 +33,7 @@ def model_images(episode: Episode, manifest: Manifest) -> Array:
 
 
 def digest(dataset: Dataset) -> str:
-    """Of everything but the images and labels."""
+    """Of everything but the images."""
     hashed = hashlib.sha256()
     for index in range(len(dataset)):
         episode = dataset.read(index, images=False)
@@ -45,14 +42,11 @@ def digest(dataset: Dataset) -> str:
     return hashed.hexdigest()[:16]
 
 
-def padded(prompts: Sequence[Array]) -> Tensor:
-    return pad_sequence([torch.from_numpy(prompt) for prompt in prompts], batch_first=True, padding_value=-1)
-
-
-def masked(tokens: Tensor) -> tuple[Tensor, Tensor]:
-    """Rows from `padded`, cut to the longest of them, and which tokens are real."""
-    tokens = tokens[:, (tokens >= 0).any(0)]
-    return tokens.clamp(min=0), tokens >= 0
+def _moves(episode: Episode, manifest: Manifest) -> bool:
+    """One that only waits, as for a thing that is not there, does not end because its task is done."""
+    still = least_scales(manifest)
+    still[UAV_SIZE:-1] *= 20  # an arm that is told to stay where it is creeps
+    return bool((np.ptp(episode.action, axis=0) > 2 * still).any())
 
 
 class Frames:
@@ -66,29 +60,20 @@ class Frames:
         self.episode = self._column(np.int64)
         self.state = self._column(np.float32, manifest.state_size)
         self._action = self._column(np.float32, manifest.action_size)
-        self._disturbed = self._column(np.bool_)
         self.instructions = dataset.instructions
-        # The rows that a chunk may start from: those to train on fill it from the front, the held-out from the back.
-        usable, front, back, prompts = self._column(np.int64), 0, len(self), []
+        self._moves = torch.zeros(len(dataset), dtype=torch.bool)
+        prompts: dict[str, Tensor] = {}
         for index in range(len(dataset)):
-            episode, rows = dataset.read(index, images=False, labels=["disturbed"]), self.rows_of(index)
-            self.episode[rows] = index
+            episode, rows = dataset.read(index, images=False), self.rows_of(index)
+            self.episode[rows], self._moves[index] = index, _moves(episode, manifest)
             self.state[rows] = torch.from_numpy(normalise(episode.state, manifest.state_normalisation))
             self._action[rows] = torch.from_numpy(normalise(episode.action, manifest.action_normalisation))
-            self._disturbed[rows] = torch.from_numpy(episode.disturbed)
-            try:  # three-digit bins make the longest prompt, so one that is too long is found now
-                prompts.append(tokenizer.encode(episode.instruction, np.ones(manifest.state_size, np.float32)))
-            except InputError as error:
-                raise InputError(f"episode {index}: {error}") from error
-            calm = (~self._disturbed[rows]).nonzero()[:, 0] + rows.start
-            if index % _HELD_OUT_EVERY:
-                usable[front : (front := front + len(calm))] = calm
-            else:
-                usable[back - len(calm) : back] = calm
-                back -= len(calm)
-        self.training_rows, self.held_out_rows = usable[:front], usable[back:]
-        self.training_episodes = torch.arange(len(dataset)).remainder(_HELD_OUT_EVERY).nonzero()[:, 0]
-        self._tokens = padded(prompts)
+            if (text := episode.instruction) not in prompts:
+                try:  # three-digit bins make the longest prompt, so one that is too long is found now
+                    prompts[text] = torch.tensor(tokenizer.encode(text, np.ones(manifest.state_size, np.float32)))
+                except InputError as error:
+                    raise InputError(f"episode {index}: {error}") from error
+        self._prompts = [prompts[text] for text in self.instructions]
 
     def __len__(self) -> int:
         return int(self._ends[-1])
@@ -110,50 +95,34 @@ class Frames:
     def tokens(self, row: int) -> Array:
         return self.tokenizer.encode(self.instructions[int(self.episode[row])], self.state[row].numpy())
 
-    def prompts(self, episodes: Tensor) -> tuple[Tensor, Tensor]:
-        """Padded tokens, and which of them are real. For prompts that hold no state."""
-        return masked(self._tokens[episodes])
+    def split(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The places in `rows` of the frames to train on, and of those that are held out."""
+        held_out = self.episode[rows] % _HELD_OUT_EVERY == 0
+        return (~held_out).nonzero()[:, 0], held_out.nonzero()[:, 0]
 
     def prompts_at(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        if self.manifest.prompt_form not in ("state", "padded-state"):
-            return self.prompts(self.episode[rows])
-        return masked(padded([self.tokens(row) for row in rows.tolist()]))
+        """Padded tokens, and which of them are real."""
+        if self.manifest.prompt_form in ("state", "padded-state"):
+            prompts = [torch.from_numpy(self.tokens(row)) for row in rows.tolist()]
+        else:
+            prompts = [self._prompts[episode] for episode in self.episode[rows].tolist()]
+        tokens = pad_sequence(prompts, batch_first=True)
+        return tokens, torch.arange(tokens.shape[1]) < torch.tensor([*map(len, prompts)])[:, None]
 
-    def chunks(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """The actions from each row on, as wide as the network's, and the weight of each in the loss.
+    def chunks(self, rows: Tensor, ahead: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """The actions so many steps `ahead` of each row, as wide as the network's, and the weight of each in the loss.
 
-        Steps past the episode's end, or after a disturbance that the frame could not foresee, weigh nothing.
+        Steps past the episode's end weigh nothing.
         """
-        manifest = self.manifest
-        wanted = rows[:, None] + torch.arange(manifest.network.horizon)
-        steps = wanted.minimum(self._ends[self.episode[rows], None] - 1)
-        disturbed = self._disturbed[steps].int()
-        usable = (steps == wanted) & (disturbed.cumsum(1) == disturbed)
+        manifest, episodes = self.manifest, self.episode[rows, None]
+        wanted = rows[:, None] + (torch.arange(manifest.network.horizon) if ahead is None else ahead)
+        steps = wanted.clamp(self.starts[episodes], self._ends[episodes] - 1)
         padding = 0, manifest.network.action_width - manifest.action_size
-        return functional.pad(self._action[steps], padding), usable[..., None].float()
+        return functional.pad(self._action[steps], padding), (wanted <= steps)[..., None].float()
 
-    def _gathered(self, title: str, compute: Callable[[int], dict[str, Tensor]]) -> dict[str, Tensor]:
-        """Columns by name, from the rows that `compute` gives for each episode."""
-        columns: dict[str, Tensor] = {}
-        for index in progress(range(len(self.dataset)), title, len(self.dataset)):
-            for name, rows in compute(index).items():
-                if name not in columns:
-                    columns[name] = self._column(rows.numpy().dtype, *rows.shape[1:])
-                columns[name][self.rows_of(index)] = rows
-        return columns
-
-    def labels(self, names: Sequence[str]) -> dict[str, Tensor]:
-        def read(episode: int) -> dict[str, Tensor]:
-            found = self.dataset.read(episode, images=False, labels=names).labels
-            return {name: torch.from_numpy(rows) for name, rows in found.items()}
-
-        return self._gathered("labels", read)
-
-    @torch.no_grad()
-    def cached(self, path: Path, compute: Callable[[int], Tensor]) -> Tensor:
-        """A row for each frame, mapped from `path`. If that is missing, `compute(episode)` gives each one's rows."""
-        if not path.exists():
-            features = self._gathered(path.stem, lambda episode: {path.stem: compute(episode)})
-            with atomic(path) as draft:
-                save_file(features, draft)
-        return read_tensors(path)[path.stem]
+    def progress(self, rows: Tensor) -> Tensor:
+        """The share of its episode that lies before each row, and whether it is at the end."""
+        episodes = self.episode[rows]
+        length, left = (self._ends - self.starts)[episodes], self._ends[episodes] - rows
+        ending = left <= (length / 4).clamp(max=_ENDING_SECONDS * self.manifest.step_rate)
+        return torch.stack([1 - left / length, ending], -1) * self._moves[episodes, None]

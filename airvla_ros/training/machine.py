@@ -23,11 +23,12 @@ from airvla_ros.model.siglip import SiglipLayer
 from airvla_ros.model.weights import assemble, is_bulk
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.progress import console
+from airvla_ros.training.muon import fastest_dtype
 from airvla_ros.training.objective import Objective
 from airvla_ros.training.presets import Preset
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
-_PATIENCE = timedelta(hours=24)  # the others wait while the first process warms up or writes a checkpoint
+_PATIENCE = timedelta(hours=24)  # the others wait while the first process trains the stem or writes a checkpoint
 _MOST_WORKERS = 8
 
 
@@ -78,6 +79,7 @@ class Machine:
         self.is_main = self._accelerator.is_main_process
         self.main_first = self._accelerator.main_process_first
         self.wait = self._accelerator.wait_for_everyone
+        self.dtype = fastest_dtype(self.device)
         if not self.is_main:
             console.quiet = True
         if resources.fsdp and self.processes == 1:
@@ -92,6 +94,9 @@ class Machine:
             return self.resources.workers
         cores = len(os.sched_getaffinity(0)) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         return min(max(cores - 1, 1), _MOST_WORKERS)
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
 
     def shares(self, batch: int) -> list[Tensor]:
         """The places in a batch of the frames of each of this process's passes."""
@@ -110,7 +115,7 @@ class Machine:
         self, network: Network, trained: str, cached: bool, preset: Preset
     ) -> Iterator[tuple[nn.Module, nn.Module]]:
         """The objective of a copy of `network`, shared among the processes, and that copy's trained part."""
-        sharded = self.resources.fsdp and not trained  # the decoders alone are too small to be worth it
+        sharded = self.resources.fsdp and not (trained or cached)  # nano, or the decoders, are too small to be worth it
         # Sharding moves a layer at a time, so that the whole never has to fit one device.
         working = working_copy(network, trained, preset, torch.device("cpu") if sharded else self.device)
         objective = Objective(working, cached)

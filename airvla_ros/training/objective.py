@@ -13,6 +13,7 @@ class Batch(NamedTuple):
     tokens: Tensor
     valid: Tensor
     state: Tensor
+    flown: Tensor
     # Each of these has a row for every noise draw of every frame.
     actions: Tensor
     weights: Tensor
@@ -30,8 +31,8 @@ class Objective(nn.Module):
     def forward(self, batch: Batch) -> Tensor:
         network = self.network
         if self._cached:
-            seen = network.vision.get_submodule("summary")(batch.views, batch.state)
+            seen = network.vision.get_submodule("summary")(batch.views, batch.flown)
         else:
-            seen = network.see(batch.views, batch.tokens, batch.state, batch.valid)
+            seen = network.see(batch.views, batch.tokens, batch.state, batch.valid).tokens
         prefix = network.read(seen, batch.tokens, batch.valid).repeated(len(batch.actions) // len(batch.state))
         return (flow_errors(network, prefix, batch.actions, batch.noise, batch.time) * batch.weights).mean()

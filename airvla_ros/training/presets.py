@@ -15,18 +15,31 @@ class Preset:
     precision: Precision  # of the transformers' products
     recompute: bool  # gradient checkpointing
     export: bool
+    frames: int | None = None  # in the dataset that the schedules are for; they grow and shrink with it
+
+    def length_for(self, frames: int, stage: str) -> float:
+        """Where to look is what takes more data to learn. The flow has little more to learn from it."""
+        if self.frames is None:
+            return 1
+        return float(min(max(frames / self.frames, 0.3), 10) ** (0.8 if stage == "stem" else 0.3))
 
 
 PRESETS = {
     "nano": Preset(
         {
-            "stage1": Schedule(steps=5000, batch=48, peak_rate=1e-3, warmup=150, final_rate=1e-5),
-            "stage2": Schedule(steps=750, batch=48, peak_rate=1e-4, warmup=100, final_rate=1e-5),
+            "stem": Schedule(
+                5000, 128, peak_rate=3e-3, warmup=50, final_rate=0, save_every=1000, muon=True, weight_decay=0.3
+            ),
+            "stage1": Schedule(
+                3000, 64, peak_rate=2e-3, warmup=50, final_rate=1e-5, save_every=1000, muon=True, weight_decay=0.1
+            ),
+            "stage2": Schedule(300, 64, peak_rate=5e-5, warmup=50, final_rate=1e-5),
         },
         noise_draws=3,
         precision="fp32",
         recompute=False,
         export=True,
+        frames=36_000,
     ),
     # Appendix A. It does not say where stage 1's cosine ends.
     "paper": Preset(

@@ -28,7 +28,7 @@ _SETTLED = ("cameras", "state_normalisation", "action_normalisation")  # kept as
 class Run(Document):
     """All that decides a run's result. Version 1 ends at `length`."""
 
-    format_version: Literal[1, 2] = 2
+    format_version: Literal[1, 2, 3] = 3
     manifest: Manifest
     frames: int
     seed: int
@@ -39,6 +39,11 @@ class Run(Document):
     precision: Precision = "fp32"
     first_movement: MovementConfig | None = MovementConfig(experts=1)  # that of stage 1
     schedules: dict[str, Schedule] | None = None
+
+    @property
+    def needs_labels(self) -> bool:
+        """Whether an earlier release began it with a warm-up on the simulator's labels, which is gone."""
+        return self.schedules is None or "summary" in self.schedules
 
     def common(self) -> dict[str, Any]:
         """What every stage depends on, under the names that a refusal gives."""
@@ -52,7 +57,9 @@ class Run(Document):
             "--preset": self.preset,
             "--precision": self.precision,
             "network": manifest.network.model_copy(update={"movement": None}),
-            "warm-up": {name: plan for name, plan in (self.schedules or {}).items() if name not in _FLOW_STAGES},
+            "schedule of the stem": {
+                name: plan for name, plan in (self.schedules or {}).items() if name not in _FLOW_STAGES
+            },
         }
 
     def own(self, stage: str) -> dict[str, Any]:
@@ -61,11 +68,18 @@ class Run(Document):
         return {"--variant or --experts": movement, f"schedule of {stage}": (self.schedules or {})[stage]}
 
 
-def _recorded(folder: Path, wanted: Run) -> Run:
-    run = read_document(Run, folder / RUN_FILE)
-    if run.format_version == 1:
-        return run.model_copy(update={"data": wanted.data, "schedules": wanted.schedules})
-    return run
+def find_run(out: Path) -> tuple[Path, Run | None]:
+    """The folder for the checkpoints of `out`, and the run that was begun there."""
+    folder = out.with_name(f"{out.name}.checkpoints")
+    run = read_document(Run, folder / RUN_FILE) if (folder / RUN_FILE).exists() else None
+    if run is None or not run.needs_labels:
+        return folder, run
+    new, run = find_run(out.with_name(f"{out.name}.restarted"))
+    console.print(
+        f"{folder} holds a run that warmed up on the simulator's labels, which this release does not do."
+        f" It is left as it is, and training starts again from the data, in {new}"
+    )
+    return new, run
 
 
 def _require_same(found: dict[str, Any], wanted: dict[str, Any], folder: Path, advice: str) -> None:
@@ -96,14 +110,14 @@ def claim(folder: Path, wanted: Run, reuse: Path | None) -> None:
     """Begin `wanted` in `folder`, or make sure that it is the run there. Then take over what `reuse` has finished."""
     begun = (folder / RUN_FILE).exists()
     if begun:
-        source, advice = _recorded(folder, wanted), "remove it or choose another output"
+        source, advice = read_document(Run, folder / RUN_FILE), "remove it or choose another output"
         _require_same(source.common(), wanted.common(), folder, advice)
         for stage in _FLOW_STAGES:
             _require_same(source.own(stage), wanted.own(stage), folder, advice)
     if reuse:
         if not (reuse / RUN_FILE).is_file():
             raise InputError(f"--reuse needs a run's .checkpoints folder, and {reuse} has no {RUN_FILE}")
-        other, advice = _recorded(reuse, wanted), "it cannot be reused"
+        other, advice = read_document(Run, reuse / RUN_FILE), "it cannot be reused"
         _require_same(other.common(), wanted.common(), reuse, advice)
         if begun:
             _require_same(_settled(other), _settled(source), reuse, advice)

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.progress import progress
 from airvla_ros.training.curves import Curves
+from airvla_ros.training.muon import Muon
 from airvla_ros.training.snapshots import restore, save, whole
 
 CLIP_NORM = 1.0
@@ -27,6 +28,8 @@ class Schedule:
     warmup: int
     final_rate: float
     save_every: int = field(default=250, compare=False)
+    muon: bool = False
+    weight_decay: float = 0.01
 
     def rate(self, step: int) -> float:
         if step < self.warmup:
@@ -66,8 +69,9 @@ class Step(NamedTuple):
 Gradients = Callable[[Sequence[int]], Iterator[Step]]
 
 
-def new_optimiser(trained: nn.Module) -> torch.optim.Optimizer:
-    return torch.optim.AdamW(trained.parameters(), betas=(0.9, 0.95), weight_decay=0.01, fused=True)
+def new_optimiser(trained: nn.Module, schedule: Schedule) -> torch.optim.Optimizer:
+    kind = Muon if schedule.muon else torch.optim.AdamW
+    return kind(trained.parameters(), betas=(0.9, 0.95), weight_decay=schedule.weight_decay, fused=True)
 
 
 def descend(
@@ -79,7 +83,7 @@ def descend(
 ) -> None:
     """Run what is left of `stage`. A step depends on its seed alone, so a resumed run ends the same."""
     schedule, checkpoint, seed = stage
-    parameters, optimiser = list(trained.parameters()), new_optimiser(trained)
+    parameters, optimiser = list(trained.parameters()), new_optimiser(trained, schedule)
     first = restore(checkpoint, trained, optimiser) if checkpoint.exists() else 0
     if not (steps := range(first, schedule.steps)):
         return
@@ -87,7 +91,7 @@ def descend(
     with closing(Curves(checkpoint, first, schedule.steps, writes)) as curves:
         for step in progress(steps, checkpoint.stem, len(steps)):
             began = time.perf_counter()
-            optimiser.zero_grad()
+            trained.zero_grad()
             loss, waited = next(passes)
             norm = float(whole(nn.utils.clip_grad_norm_(parameters, CLIP_NORM)))
             if not math.isfinite(norm):
@@ -99,11 +103,16 @@ def descend(
             if done % schedule.save_every == 0 or done == schedule.steps:
                 curves.sum_up(done, held_out_loss() if held_out_loss else None)
                 save(checkpoint, done, trained, optimiser, writes)
-        optimiser.zero_grad()
+        trained.zero_grad()
 
 
 def optimise(
-    trained: nn.Module, loss: Callable[[int], Tensor], schedule: Schedule, checkpoint: Path, seed: int
+    trained: nn.Module,
+    loss: Callable[[int], Tensor],
+    schedule: Schedule,
+    checkpoint: Path,
+    seed: int,
+    held_out_loss: Callable[[], float] | None = None,
 ) -> None:
     """Minimise `loss(batch size)` over `trained`, in this process alone. Torch is seeded before each call."""
 
@@ -114,4 +123,4 @@ def optimise(
             value.backward()
             yield Step(value.item())
 
-    descend(trained, gradients, Stage(schedule, checkpoint, seed))
+    descend(trained, gradients, Stage(schedule, checkpoint, seed), held_out_loss)

@@ -1,4 +1,4 @@
-"""From demonstrations to a bundle: any warm-up of the stem, then the paper's two stages."""
+"""From demonstrations to a bundle: nano's stem, then the paper's two stages."""
 
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -9,8 +9,9 @@ import torch
 
 from airvla_ros.data.datasets import Dataset, open_dataset
 from airvla_ros.data.statistics import normalisations
+from airvla_ros.model.mask_stem import MaskStem
 from airvla_ros.model.network import Network, with_experts, with_movement
-from airvla_ros.model.weights import load_network
+from airvla_ros.model.weights import load_network, pretrained_tensors
 from airvla_ros.spec.bundle import WEIGHTS_FILE, Bundle, Manifest
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.files import atomic, read_document, validate
@@ -25,10 +26,10 @@ from airvla_ros.training.machine import Machine, Resources
 from airvla_ros.training.package import write_bundle
 from airvla_ros.training.presets import PRESETS, Precision, Preset
 from airvla_ros.training.recipes import Recipe, choose_recipe
-from airvla_ros.training.runs import RUN_FILE, Run, claim, occupied
-from airvla_ros.training.stages import Plan
-from airvla_ros.training.views import CachedViews, StreamedViews, Views
-from airvla_ros.training.warm_up import train_summary
+from airvla_ros.training.runs import RUN_FILE, Run, claim, find_run, occupied
+from airvla_ros.training.stages import Plan, Schedule
+from airvla_ros.training.stem_stage import STEM_STAGE, learn_stem
+from airvla_ros.training.views import StreamedViews, Views
 
 
 @dataclass(frozen=True)
@@ -56,15 +57,22 @@ def _preset_name(settings: Settings, start: Bundle | None) -> str:
     return settings.preset or ("paper" if pretrained else "nano")
 
 
-def _tuned(preset: Preset, recipe: Recipe, settings: Settings, resources: Resources) -> Preset:
-    schedules = recipe.schedules | preset.schedules
-    for name, schedule in schedules.items():
-        schedules[name] = replace(
-            schedule.scaled(settings.length), save_every=resources.save_every or schedule.save_every
-        )
+def _tuned(preset: Preset, recipe: Recipe, frames: int, settings: Settings, resources: Resources) -> Preset:
+    schedules = {
+        name: schedule.scaled(settings.length * preset.length_for(frames, name))
+        for name, schedule in preset.schedules.items()
+        if name != STEM_STAGE or recipe.network.has_mask_stem
+    }
     chosen = {"precision": settings.precision, "export": settings.export, "recompute": resources.recompute}
     changes: dict = {name: value for name, value in chosen.items() if value is not None}
     return replace(preset, schedules=schedules, **changes)
+
+
+def _plan(schedules: dict[str, Schedule], folder: Path, seed: int, resources: Resources) -> Plan:
+    saved = {
+        name: replace(each, save_every=resources.save_every or each.save_every) for name, each in schedules.items()
+    }
+    return Plan(saved, folder, seed)
 
 
 def _movements(settings: Settings, start: Bundle | None) -> tuple[MovementConfig | None, MovementConfig | None]:
@@ -97,18 +105,18 @@ def _manifest(data: Path, dataset: Dataset, recipe: Recipe, movement: MovementCo
 def _first_network(run: Run, start: Bundle | None) -> Network:
     torch.manual_seed(run.seed)
     if start is None:
-        return Network(run.manifest.network.model_copy(update={"movement": run.first_movement}))
+        network = Network(run.manifest.network.model_copy(update={"movement": run.first_movement}))
+        network.load_state_dict(pretrained_tensors(network.config), strict=False)
+        return network
     network = load_network(start.manifest.network, start.file(WEIGHTS_FILE))
     return network if network.config.movement else with_movement(network, run.first_movement)
 
 
-def _views(network: Network, frames: Frames, recipe: Recipe, plan: Plan, machine: Machine) -> Views:
-    if recipe.warm_up is None:
+def _views(network: Network, frames: Frames, plan: Plan, machine: Machine, fresh: bool) -> Views:
+    if not isinstance(network.vision, MaskStem):
         return StreamedViews(frames, machine.workers)
     with machine.main_first():  # the others then find it done
-        features = recipe.warm_up(network, frames, plan)
-        train_summary(network, frames, features, plan)
-    return CachedViews(features)
+        return learn_stem(network.vision, frames, plan, machine, fresh)
 
 
 def _examples(frames: Frames) -> list[tuple]:
@@ -133,9 +141,12 @@ def train(
         console.print(warning)
     if len(dataset) < 2:
         raise InputError(f"{data} holds one episode; training needs at least two, since the first is held out")
-    recipe = choose_recipe(dataset, start)
-    preset = _tuned(PRESETS[preset_name], recipe, settings, machine.resources)
-    machine.shares(preset.schedules["stage1"].batch)  # refused now, not after the warm-up
+    folder, begun = find_run(out)
+    recipe = choose_recipe(dataset, start, begun.manifest if begun else None)
+    preset = _tuned(PRESETS[preset_name], recipe, sum(dataset.lengths), settings, machine.resources)
+    if begun and begun.schedules:  # it ends as it began, whatever this release's preset is
+        preset = replace(preset, schedules=begun.schedules)
+    machine.shares(preset.schedules["stage1"].batch)  # refused now, not after the stem's stage
     run = Run(
         manifest=_manifest(data, dataset, recipe, last),
         frames=sum(dataset.lengths),
@@ -148,7 +159,7 @@ def train(
         first_movement=first,
         schedules=preset.schedules,
     )
-    plan = Plan(preset.schedules, out.with_name(f"{out.name}.checkpoints"), run.seed)
+    plan = _plan(preset.schedules, folder, run.seed, machine.resources)
 
     with occupied(plan.folder, out) if machine.is_main else nullcontext():
         if machine.is_main:
@@ -158,7 +169,7 @@ def train(
         frames = Frames(dataset, manifest, recipe.tokenizer, plan.folder)
         examples = _examples(frames)
         network = _first_network(run, start)
-        trainer = FlowTrainer(frames, _views(network, frames, recipe, plan, machine), preset, machine)
+        trainer = FlowTrainer(frames, _views(network, frames, plan, machine, fresh=start is None), preset, machine)
         network = trainer.run(network, plan["stage1"])
         if first != last:
             torch.manual_seed(run.seed)

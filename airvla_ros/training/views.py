@@ -1,6 +1,6 @@
 """What the network is shown of a frame: features from a cache, or images that workers fetch ahead."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 import cv2
@@ -14,8 +14,7 @@ from airvla_ros.spec.progress import console
 from airvla_ros.spec.signals import Array
 from airvla_ros.training.frames import Frames
 
-_MOST_LOST = 0.1  # of the frames asked for
-_LEAST_ASKED = 100
+_MOST_LOST = 0.1  # of what was asked for
 
 
 class Shown(NamedTuple):
@@ -25,27 +24,72 @@ class Shown(NamedTuple):
 
 class Views(Protocol):
     cached: bool
+    rows: Tensor  # the frame of each sample
 
     def __call__(self, batches: Iterable[Tensor]) -> Iterator[Shown]:
-        """For each batch of rows, in order."""
+        """For each batch of samples, in order."""
 
 
 class CachedViews:
     cached = True
 
-    def __init__(self, features: Tensor) -> None:
-        self._features = features
+    def __init__(self, features: Tensor, rows: Tensor) -> None:
+        self._features, self.rows = features, rows
 
     def __call__(self, batches: Iterable[Tensor]) -> Iterator[Shown]:
-        return (Shown(self._features[rows], torch.ones(len(rows), dtype=torch.bool)) for rows in batches)
+        return (Shown(self._features[samples], torch.ones(len(samples), dtype=torch.bool)) for samples in batches)
 
 
-class _Images(Dataset):
-    def __init__(self, frames: Frames) -> None:
-        self._frames = frames
+class _Fetching(Dataset):
+    def __init__(self, read: Callable[[int], tuple[Array, str]]) -> None:
+        self._read = read
 
-    def __getitem__(self, row: int) -> tuple[Array, str]:
-        """The images, or black and what is wrong with them."""
+    def __getitem__(self, index: int) -> tuple[Array, str]:
+        return self._read(index)
+
+
+def fetched_ahead(read: Callable[[int], tuple[Array, str]], batches: Iterable[list[int]], workers: int) -> DataLoader:
+    """`read` gives images, and what is wrong with them."""
+    return DataLoader(
+        _Fetching(read),
+        batch_sampler=batches,
+        num_workers=workers,
+        worker_init_fn=lambda _: cv2.setNumThreads(0),
+        # The workers share the mapped frames and the opened dataset, neither of which can be sent to them.
+        multiprocessing_context="fork" if workers else None,
+        generator=torch.Generator(),  # or it would draw from the step's own random numbers
+    )
+
+
+class Losses:
+    """Names what could not be read, and stops the run when that is too much."""
+
+    def __init__(self, things: str, least_asked: int) -> None:
+        self._things, self._least_asked = things, least_asked
+        self._named: set[str] = set()
+        self._asked = self._lost = 0
+
+    def count(self, problems: Sequence[str]) -> None:
+        for problem in filter(None, problems):
+            self._lost += 1
+            if problem not in self._named:
+                self._named.add(problem)
+                console.print(f"skipping {self._things}: {problem}")
+        self._asked += len(problems)
+        if self._lost > _MOST_LOST * max(self._asked, self._least_asked):
+            raise InputError(
+                f"{self._lost} of {self._asked} {self._things} could not be read; remove the episodes named above"
+            )
+
+
+class StreamedViews:
+    cached = False
+
+    def __init__(self, frames: Frames, workers: int) -> None:
+        self._frames, self._workers, self.rows = frames, workers, torch.arange(len(frames))
+        self._losses = Losses("frames", least_asked=100)
+
+    def _read(self, row: int) -> tuple[Array, str]:
         try:
             return self._frames.images(row), ""
         except InputError as error:
@@ -53,36 +97,7 @@ class _Images(Dataset):
             side = manifest.network.image_size
             return np.zeros((len(manifest.cameras), side, side, 3), np.uint8), str(error)
 
-
-def _start_worker(_: int) -> None:
-    cv2.setNumThreads(0)
-
-
-class StreamedViews:
-    cached = False
-
-    def __init__(self, frames: Frames, workers: int) -> None:
-        self._images, self._workers = _Images(frames), workers
-        self._named: set[str] = set()
-
     def __call__(self, batches: Iterable[Tensor]) -> Iterator[Shown]:
-        loader = DataLoader(
-            self._images,
-            batch_sampler=(rows.tolist() for rows in batches),
-            num_workers=self._workers,
-            worker_init_fn=_start_worker,
-            # The workers share the mapped frames and the opened dataset, neither of which can be sent to them.
-            multiprocessing_context="fork" if self._workers else None,
-            generator=torch.Generator(),  # or it would draw from the step's own random numbers
-        )
-        asked = lost = 0
-        for images, problems in loader:
-            for problem in filter(None, problems):
-                lost += 1
-                if problem not in self._named:
-                    self._named.add(problem)
-                    console.print(f"skipping frames: {problem}")
-            asked += len(problems)
-            if lost > _MOST_LOST * max(asked, _LEAST_ASKED):
-                raise InputError(f"{lost} of {asked} frames could not be read; remove the episodes named above")
+        for images, problems in fetched_ahead(self._read, (rows.tolist() for rows in batches), self._workers):
+            self._losses.count(problems)
             yield Shown(images, torch.tensor([not problem for problem in problems]))
