@@ -18,6 +18,7 @@ from airvla_ros.spec.interface import Interface
 from airvla_ros.spec.signals import Array
 from airvla_ros.transforms.actions import actions_from_si, denormalise, normalise, state_from_si
 from airvla_ros.transforms.prompt import Tokenizer, load_tokenizer
+from airvla_ros.transforms.text_encoder import text_encoder
 
 _log = logging.getLogger(__name__)
 # A value that hardly moved in training normalises to thousands, which would drag the whole chunk with it.
@@ -40,7 +41,7 @@ class Policy(BasePolicy):
     def __init__(self, bundle: Bundle, engine: Engine) -> None:
         super().__init__(Interface.of(bundle.manifest))
         self.spec = bundle.manifest
-        self.engine = engine
+        self.engine, self._folder = engine, bundle.folder
         self._loaded_tokenizer = load_tokenizer(bundle)
         self._chunk_shape = self.spec.network.horizon, self.spec.network.action_width
         self._rng = np.random.default_rng()
@@ -127,6 +128,8 @@ class Policy(BasePolicy):
             raise InputError(f"tokens must be a list of ids from 0 to {network.vocabulary - 1}")
         if noise.shape != self._chunk_shape:
             raise InputError(f"noise must have shape {list(self._chunk_shape)}, not {list(noise.shape)}")
+        if self.spec.prompt_form == "encoded":
+            tokens = text_encoder(self._folder).vectors(tokens.tolist())
         return self.engine.run(Inputs.unguided(images, tokens, np.zeros(self.spec.state_size, np.float32), noise))[0]
 
     @property

@@ -95,7 +95,7 @@ class NetworkConfig(Document):
     expert: TransformerSize
     heads: Layers  # of queries; there is one head of keys and values
     head_width: Width
-    vocabulary: Annotated[int, Field(ge=0, le=1 << 20)]  # 0 where a text encoder gives vectors in place of ids
+    vocabulary: Annotated[int, Field(ge=1, le=1 << 20)]
     image_size: Annotated[int, Field(ge=8, le=1024)]
     horizon: Annotated[int, Field(ge=2, le=1000)]
     action_width: Width  # the robot's action, zero-padded
@@ -159,7 +159,7 @@ def nano(views: int, state_size: int, action_size: int, step_rate: float) -> Net
         expert=TransformerSize(layers=2, width=128, mlp=192),
         heads=2,
         head_width=64,
-        vocabulary=0,
+        vocabulary=30522,  # the text encoder's word pieces
         image_size=192,
         horizon=min(max(round(step_rate), 10), 50),  # a second, of which a delay may take half
         action_width=action_size,
