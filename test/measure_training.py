@@ -30,6 +30,7 @@ def random_batch(frames, views, tokens, device):
             torch.randint(PI05.vocabulary, (frames, tokens)),
             torch.ones(frames, tokens, dtype=torch.bool),
             torch.randn(frames, 8),
+            torch.zeros(frames, 0),
             torch.randn(chunk),
             torch.ones(frames, PI05.horizon, 1),
             torch.randn(chunk),
@@ -67,7 +68,7 @@ def from_sizes(network, trained, passes):
 
 
 def on_gpu(trained, passes):
-    optimiser, seconds = new_optimiser(trained), []
+    optimiser, seconds = new_optimiser(trained, PRESETS["paper"].schedules["stage1"]), []
     torch.cuda.reset_peak_memory_stats()
     for _ in range(5):
         began = time.perf_counter()

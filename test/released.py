@@ -1,4 +1,4 @@
-"""Files as the last release had them."""
+"""Files as earlier releases had them."""
 
 import io
 import subprocess
@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-RELEASE = "fea6d02"
+FIRST_RELEASE, LAST_RELEASE = "fea6d02", "8569d5e"
 
 
-def unpack_release(folder, target):
-    archive = subprocess.run(["git", "archive", RELEASE, folder], cwd=Path(__file__).parents[1], capture_output=True)
+def unpack_release(release, folder, target):
+    archive = subprocess.run(["git", "archive", release, folder], cwd=Path(__file__).parents[1], capture_output=True)
     if archive.returncode:
-        pytest.skip(f"this checkout lacks the commit {RELEASE}")
+        pytest.skip(f"this checkout lacks the commit {release}")
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(target, filter="data")

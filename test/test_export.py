@@ -18,10 +18,12 @@ from airvla_ros.engines.onnx_engine import OnnxEngine
 from airvla_ros.evaluation.bench_policy import Setup, bench_size
 from airvla_ros.spec.bundle import Bundle
 from airvla_ros.spec.errors import InputError
+from airvla_ros.spec.pretrained import copy_into
 from airvla_ros.training import export as exporting
 from airvla_ros.training import tracing
 from airvla_ros.training.export import export
 from airvla_ros.training.lowering import lower
+from airvla_ros.transforms.resnet import pretrained_weights
 
 
 @pytest.fixture(scope="module")
@@ -107,6 +109,29 @@ def test_fixed_sizes_leave_no_shape_to_compute_and_so_none_on_the_host(exported,
 
 def test_the_last_export_is_what_flies(nano):
     assert Policy.load(nano.folder).engine.description == "ONNX Runtime (cpu, int8)"
+
+
+def test_the_graphs_tell_the_progress_that_torch_does(nano):
+    engines = [Policy.load(nano.folder, engine=name).engine for name in ("onnx", "torch")]
+    for each in engines:
+        each.run(random_inputs(NANO))
+    assert engines[0].progress() == pytest.approx(engines[1].progress(), abs=0.02)
+
+
+def test_no_file_of_a_bundle_holds_the_pretrained_weights(nano):
+    for weight in pretrained_weights(NANO, None).values():
+        for path in nano.folder.iterdir():
+            assert weight.tobytes()[:256] not in path.read_bytes()
+
+
+def test_a_bundle_that_was_made_whole_flies_without_the_hubs_cache(nano, tmp_path, monkeypatch):
+    folder = shutil.copytree(nano.folder, tmp_path / "model")
+    copy_into(folder)
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "empty"))
+    for name in ("onnx", "torch"):
+        Policy.load(folder, engine=name).check_instruction(INSTRUCTION)
+        with pytest.raises(InputError, match="run `airvla fetch`"):
+            Policy.load(nano.folder, engine=name)
 
 
 def test_flying_on_onnx_never_imports_torch(nano):

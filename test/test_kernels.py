@@ -124,6 +124,8 @@ def test_the_engine_follows_each_new_observation_across_buckets(config, precisio
     cases = [random_inputs(config, views, tokens, seed) for seed, (views, tokens) in enumerate(shapes, start=5)]
     for inputs, (actions, _) in zip(cases, [engine.run(inputs) for inputs in cases], strict=True):
         assert least <= relative_error(actions, plain.run(inputs)[0]) < most
+    if config.has_mask_stem:
+        assert engine.progress() == pytest.approx(plain.progress(), abs=1e-5)
     weight = engine.sampler.network.prefix_layers[0].mlp.down.weight
     assert weight.dtype == {"fp32": torch.float32, "bf16": torch.bfloat16, "fp8": FP8}[precision]
 

@@ -20,7 +20,7 @@ def with_head(**movement):
 
 def prefix_of(network, inputs):
     images, tokens, state = (torch.tensor(part)[None] for part in inputs[:3])
-    return network.read(network.see(images, tokens, state), tokens)
+    return network.read(network.see(images, tokens, state).tokens, tokens)
 
 
 @pytest.fixture

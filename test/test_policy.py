@@ -11,6 +11,7 @@ from airvla_ros.engines.loading import Choice
 from airvla_ros.spec.bundle import Bundle, Normalisation
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.network import PI05
+from airvla_ros.transforms.text_encoder import text_encoder
 
 IMAGES = dict(zip(("drone", "wrist", "perspective"), random_inputs(NANO).images, strict=True))
 GOOD = {"images": IMAGES, "state": np.zeros(8), "instruction": INSTRUCTION}
@@ -72,6 +73,34 @@ def test_a_new_chunk_agrees_with_what_is_flown_during_its_delay(policy):
     assert np.abs(joined.joints[5:7] - previous.joints[8:]).mean() > 0.1
 
 
+def test_what_is_flown_during_a_long_delay_is_kept_and_changes_the_rest(policy):
+    previous = policy.infer(**GOOD, seed=0)
+    joined = policy.infer(**GOOD, seed=1, previous=previous, stamp=0.4, delay=0.4)
+    np.testing.assert_allclose(joined.uav[:4], previous.uav[4:8], atol=1e-2)
+    previous.uav[4] += 1
+    assert not np.allclose(
+        policy.infer(**GOOD, seed=1, previous=previous, stamp=0.4, delay=0.4).uav[6:], joined.uav[6:]
+    )
+
+
+@pytest.mark.parametrize(("logits", "progress"), [((0, -9), 0.5), ((9, -9), 0.99), ((0, 9), 1)])
+def test_progress_is_one_only_when_the_model_judges_the_task_done(tmp_path, logits, progress):
+    network = random_network(NANO)
+    network.vision.progress[-1].weight.data.zero_()
+    network.vision.progress[-1].bias.data = torch.tensor(logits).float()
+    assert Policy.load(random_bundle(tmp_path, NANO, network).folder).infer(**GOOD).progress == progress
+
+
+def test_a_model_without_the_head_tells_no_progress(tmp_path):
+    assert Policy.load(random_bundle(tmp_path).folder).infer(**GOOD).progress is None
+
+
+def test_sample_takes_the_text_encoders_word_pieces(policy):
+    inputs, pieces = random_inputs(NANO), text_encoder().pieces(INSTRUCTION)
+    given = inputs._replace(tokens=text_encoder().vectors(pieces), state=0 * inputs.state)
+    np.testing.assert_array_equal(policy.sample(inputs.images, pieces, inputs.noise), policy.engine.run(given)[0])
+
+
 def test_a_spent_chunk_or_another_instruction_does_not_steer(policy):
     previous, free = policy.infer(**GOOD, seed=0), policy.infer(**GOOD, seed=1).joints
     np.testing.assert_array_equal(policy.infer(**GOOD, seed=1, previous=previous, stamp=5, delay=0.2).joints, free)
@@ -106,7 +135,7 @@ def test_bad_input_is_named(policy, change, reason):
 
 def test_an_unknown_word_is_refused(policy):
     policy.check_instruction(INSTRUCTION)
-    with pytest.raises(InputError, match="does not know 'banana'"):
+    with pytest.raises(InputError, match=f"banana.*{INSTRUCTION}"):
         policy.check_instruction("put the banana on the plate")
 
 
@@ -114,8 +143,8 @@ def test_an_unknown_word_is_refused(policy):
     ("change", "reason"),
     [
         ({"images": np.zeros((3, 9, 9, 3), np.uint8)}, "images must be uint8"),
-        ({"images": np.zeros((2, 96, 96, 3), np.uint8)}, "takes 3 views, not 2"),
-        ({"tokens": [7]}, "ids from 0 to 6"),
+        ({"images": np.zeros((2, 192, 192, 3), np.uint8)}, "takes 3 views, not 2"),
+        ({"tokens": [30522]}, "ids from 0 to 30521"),
         ({"tokens": [1] * 41}, "the limit is 40"),
         ({"noise": np.zeros((3, 3))}, "noise must have shape"),
     ],
@@ -123,7 +152,7 @@ def test_an_unknown_word_is_refused(policy):
 def test_sample_names_bad_input(policy, change, reason):
     inputs = random_inputs(NANO)
     with pytest.raises(InputError, match=reason):
-        policy.sample(**{"images": inputs.images, "tokens": inputs.tokens, "noise": inputs.noise} | change)
+        policy.sample(**{"images": inputs.images, "tokens": [101, 102], "noise": inputs.noise} | change)
 
 
 @pytest.mark.parametrize(

@@ -1,49 +1,35 @@
-"""nano: the cached stages, the variants, and taking over another run's stages."""
+"""nano: its stages, what it learns, the variants, and taking over another run's stages."""
 
-import os
 import shutil
-import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import torch
-from released import unpack_release
 from safetensors.torch import load_file
+from tiny_models import INSTRUCTION
 from training_data import checkpoints, curve, weights, write_demonstrations
 
+from airvla_ros import Policy
 from airvla_ros.data.datasets import Dataset, open_dataset
 from airvla_ros.spec.bundle import Bundle
 from airvla_ros.spec.errors import InputError
 from airvla_ros.training import stages
+from airvla_ros.training.delays import delayed_lesson
 from airvla_ros.training.frames import Frames
 from airvla_ros.training.machine import Machine, Resources
 from airvla_ros.training.train import Settings, train
 from airvla_ros.transforms.actions import denormalise
-from airvla_ros.transforms.prompt import WordTokenizer
+from airvla_ros.transforms.prompt import EncodedWords, WordTokenizer
 
-SHORT = Settings(length=0.0006, export=False)
-# Trains with the last release, and keeps the checkpoints as they were one step into stage 1.
-RELEASED_RUN = f"""
-import pathlib, shutil, torch
-from airvla_ros.training import stages, train
-assert pathlib.Path.cwd() in pathlib.Path(train.__file__).parents
-torch.set_num_threads(1)
-save, stages._CHECKPOINT_STEPS = stages._save, 1
-def save_and_copy(path, step, *rest):
-    save(path, step, *rest)
-    if (path.stem, step) == ("stage1", 1):
-        shutil.copytree(path.parent, "resumed.checkpoints")
-stages._save = save_and_copy
-train.train(pathlib.Path("data"), pathlib.Path("whole"), {SHORT.length})
-"""
+SHORT = Settings(length=0.0015, export=False)  # three steps of the stem and of stage 1
 
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
-    return write_demonstrations(tmp_path_factory.mktemp("data"), labels=True)
+    return write_demonstrations(tmp_path_factory.mktemp("data"))
 
 
 @pytest.fixture(scope="module")
@@ -55,12 +41,59 @@ def trained_stages(out):
     return sorted(path.name for path in (checkpoints(out) / "curves").iterdir())
 
 
-def test_stage_one_leaves_the_locator_and_stage_two_all_but_the_decoders(full):
+def test_stage_one_leaves_the_finder_and_stage_two_all_but_the_decoders(full):
     final, first = weights(full), load_file(checkpoints(full) / "stage1.safetensors")
     changed = {name for name, tensor in final.items() if not torch.equal(tensor, first[f"{name}:value"])}
     assert changed == {name for name in final if name.startswith("decoders.")}
-    for key, tensor in load_file(checkpoints(full) / "locator.safetensors").items():
-        assert not key.endswith(":value") or torch.equal(tensor, final[f"vision.locator.{key[:-6]}"])
+    stem = load_file(checkpoints(full) / "stem.safetensors")
+    frozen = [name for name in final if name.startswith(("vision.finder.", "vision.progress."))]
+    assert frozen
+    assert all(torch.equal(final[name], stem[f"{name.removeprefix('vision.')}:value"]) for name in frozen)
+
+
+def test_it_learns_where_to_fly_from_the_images_and_when_it_is_done(tmp_path):
+    data = write_demonstrations(tmp_path / "data", episodes=60, frames=10, step_rate=10)
+    for file in data.glob("*.hdf5"):  # a joint that moves steadily shows how far along an episode is
+        with h5py.File(file, "a") as stored:
+            stored["observations/state"][:, 0], stored["action"][:, 4] = np.arange(10) / 20, np.arange(1, 11) / 20
+    policy = Policy.load(train(data, tmp_path / "out", Settings(length=0.1, export=False))[0].folder)
+    unseen = open_dataset(write_demonstrations(tmp_path / "unseen", episodes=12, frames=2, seed=1, step_rate=10))
+    flown, wanted, progress = [], [], []
+    for episode in map(unseen.read, range(len(unseen))):
+        view, states = {"drone": episode.images["drone"][0]}, [[at, *episode.state[0, 1:]] for at in (0.05, 0.45)]
+        early, late = (policy.infer(view, state, episode.instruction, seed=0) for state in states)
+        flown.append(early.uav[0, :2])
+        wanted.append(10 * episode.action[0, :2])
+        progress.append((early.progress, late.progress))
+    assert np.mean(np.subtract(flown, wanted) ** 2) < 0.2 * np.var(wanted)
+    assert all(early < 0.4 and late == 1 for early, late in progress)
+
+
+def test_labels_in_an_old_dataset_change_nothing(full, tmp_path):
+    labelled = write_demonstrations(tmp_path / "data", labels=True)
+    (labelled / "annotations.json").write_text("{}")
+    assert train(labelled, tmp_path / "out", SHORT)[0].manifest == Bundle.open(full).manifest
+
+
+def test_a_start_takes_new_words_and_keeps_its_own(full, tmp_path):
+    new = "carry the wrench to the shelf"
+    assert EncodedWords.load(Bundle.open(full)).refusal(new)
+    data = write_demonstrations(tmp_path / "data", instruction=new)
+    out = train(data, tmp_path / "out", replace(SHORT, start=full))[0].folder
+    for instruction in (new, INSTRUCTION):
+        Policy.load(out).check_instruction(instruction)
+    name = "vision.encoder.narrowing.weight"
+    assert torch.equal(weights(out)[name], weights(full)[name])
+
+
+def test_an_unreadable_episode_is_named_and_left_out(tmp_path, capsys):
+    data = write_demonstrations(tmp_path / "data", episodes=4)
+    with h5py.File(data / "episode_000002.hdf5", "a") as file:
+        for frame in range(20):
+            file["observations/images/drone_rgb"].id.write_direct_chunk((frame, 0, 0, 0), b"\xff" * 9)
+    out = train(data, tmp_path / "out", SHORT)[0].folder
+    assert "episode_000002.hdf5" in capsys.readouterr().err
+    assert set((load_file(checkpoints(out) / "cells.safetensors")["rows"] // 20).tolist()) == {0, 1, 3}
 
 
 def test_the_curves_hold_every_step_and_the_held_out_loss(full):
@@ -104,12 +137,12 @@ def test_reuse_gives_what_training_from_the_start_does(data, full, tmp_path):
 
 def test_other_data_or_settings_are_refused_by_name(data, full, tmp_path):
     other, reusing = (
-        write_demonstrations(tmp_path / "other", labels=True, seed=1),
+        write_demonstrations(tmp_path / "other", seed=1),
         replace(SHORT, reuse=checkpoints(full)),
     )
     with pytest.raises(InputError, match=r"\(data\); it cannot be reused"):
         train(other, tmp_path / "out", reusing)
-    for name, value in {"seed": 1, "length": 0.001, "precision": "bf16"}.items():
+    for name, value in {"seed": 1, "length": 0.002, "precision": "bf16"}.items():
         with pytest.raises(InputError, match=rf"\(--{name}\); it cannot be reused"):
             train(data, tmp_path / "out", replace(reusing, **{name: value}))
     (begun := checkpoints(tmp_path / "begun")).mkdir()
@@ -135,8 +168,8 @@ def test_a_setting_that_cannot_be_met_is_refused(data, tmp_path, changes, cause)
         train(data, tmp_path / "out", replace(SHORT, **changes))
 
 
-def test_a_run_interrupted_in_its_warm_up_resumes_to_the_same_bundle(data, full, tmp_path, monkeypatch):
-    rate, stops = stages.Schedule.rate, {16, 256}  # the batches of the locator and the summary
+def test_a_run_interrupted_in_any_stage_resumes_to_the_same_bundle(data, full, tmp_path, monkeypatch):
+    rate, stops = stages.Schedule.rate, {128, 64}  # the batches of the stem and of stage 1
 
     def rate_or_stop(schedule, step):
         if step == 1 and schedule.batch in stops:
@@ -145,30 +178,49 @@ def test_a_run_interrupted_in_its_warm_up_resumes_to_the_same_bundle(data, full,
         return rate(schedule, step)
 
     monkeypatch.setattr(stages.Schedule, "rate", rate_or_stop)
-    for stage in ("locator", "summary"):
+    for stage in ("stem", "stage1"):
         with pytest.raises(KeyboardInterrupt):
             train(data, tmp_path / "out", SHORT, Machine(Resources(save_every=1)))
         assert load_file(checkpoints(tmp_path / "out") / f"{stage}.safetensors")["step"] == 1
     assert train(data, tmp_path / "out", SHORT)[0].manifest == Bundle.open(full).manifest
 
 
-def test_the_last_releases_checkpoints_resume_to_its_own_result(data, tmp_path):
-    unpack_release("airvla_ros", tmp_path)
-    shutil.copytree(data, tmp_path / "data")
-    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
-    subprocess.run([sys.executable, "-c", RELEASED_RUN], cwd=tmp_path, env=environment, check=True, timeout=200)
-    resumed = train(tmp_path / "data", tmp_path / "resumed", SHORT)[0]
-    assert list(curve(resumed.folder, "stage1", "loss")) == [2, 3]
-    assert resumed.manifest.action_normalisation == Bundle.open(tmp_path / "whole").manifest.action_normalisation
-    torch.testing.assert_close(weights(resumed.folder), weights(tmp_path / "whole"), rtol=0, atol=1e-5)
+@pytest.fixture
+def frames(data, full, tmp_path):
+    return Frames(open_dataset(data), Bundle.open(full).manifest, WordTokenizer([]), tmp_path)
 
 
-def test_a_chunk_counts_only_up_to_a_disturbance_or_the_episodes_end(data, full, tmp_path):
-    dataset, manifest = open_dataset(data), Bundle.open(full).manifest
-    frames = Frames(dataset, manifest, WordTokenizer([]), tmp_path)
+def test_a_chunk_counts_only_up_to_the_episodes_end(frames):
     actions, counted = frames.chunks(torch.tensor([0, 4, 18]))
-    assert counted.sum((1, 2)).tolist() == [4, 10, 2]
-    expected = dataset.read(0, images=False).action[4:14]
-    assert denormalise(actions[1].numpy(), manifest.action_normalisation) == pytest.approx(expected, abs=1e-5)
-    calm = np.delete(np.arange(60), [3, 23, 43]).tolist()
-    assert (frames.held_out_rows.tolist(), frames.training_rows.tolist()) == (calm[:19], calm[19:])
+    assert counted.sum((1, 2)).tolist() == [20, 16, 2]
+    expected = frames.dataset.read(0, images=False).action[4:]
+    assert denormalise(actions[1, :16].numpy(), frames.manifest.action_normalisation) == pytest.approx(
+        expected, abs=1e-5
+    )
+    assert [part.tolist() for part in frames.split(torch.tensor([19, 20, 59]))] == [[1, 2], [0]]
+
+
+def test_a_delayed_lesson_leads_where_the_demonstration_does(frames):
+    """Whatever is flown during the delay, the path comes back to the demonstrated one."""
+    torch.manual_seed(0)
+    rows, statistics = torch.full((400,), 20), frames.manifest.action_normalisation
+    actions, weights, flown = delayed_lesson(frames, rows)
+    delays = (flown[:, -1] / 3 * 20).round().long()
+    assert set(delays.tolist()) == set(range(11))
+    shown = frames.chunks(rows)[0]
+    torch.testing.assert_close(actions[delays == 0], shown[delays == 0])
+    assert (weights[delays == 5, :5] < 0.2 * weights[delays == 5, 5:6]).all()
+    # The demonstration flies straight, so any step across its line is astray.
+    path, along = (denormalise(each.numpy(), statistics)[..., :2] for each in (actions, shown[0, 0]))
+    across = np.abs(path.cumsum(1) @ [-along[1], along[0]])[delays == 4]
+    assert across[:, 3].mean() > 0
+    assert (across[:, -1] < 0.4 * across[:, 3] + 1e-9).all()
+
+
+def test_an_episode_that_only_waits_makes_no_progress(full, tmp_path):
+    data = write_demonstrations(tmp_path / "data")
+    with h5py.File(data / "episode_000001.hdf5", "a") as file:
+        file["observations/state"][:], file["action"][:] = 0, 0
+    frames = Frames(open_dataset(data), Bundle.open(full).manifest, WordTokenizer([]), tmp_path)
+    progress = frames.progress(torch.tensor([0, 10, 19, 39]))
+    torch.testing.assert_close(progress, torch.tensor([[0, 0], [0.5, 0], [0.95, 1], [0, 0]]))

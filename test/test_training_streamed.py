@@ -1,4 +1,4 @@
-"""Training that reads images: the paper's preset, and nano on data with no labels."""
+"""Training that reads images, as the paper's preset does."""
 
 import json
 import os
@@ -220,13 +220,12 @@ def test_killed_in_a_step_or_in_a_write_it_resumes_to_the_same_bundle(data, sett
     assert not list(tmp_path.rglob(".*.draft"))
 
 
-def test_nano_learns_its_stem_without_labels_and_flies_relative_joints(tmp_path):
+def test_nano_learns_relative_joints_as_absolute_ones(tmp_path):
     data = write_demonstrations(tmp_path / "data", joint_action="relative")
     out = trained(data, tmp_path / "out", Settings(length=0.0002, export=False))
-    assert load_file(checkpoints(out) / "stage1.safetensors")["vision.locator.near.0.weight:exp_avg"].any()
     dataset, manifest = open_dataset(data), Bundle.open(out).manifest
     frames, state = Frames(dataset, manifest, WordTokenizer([]), tmp_path), dataset.read(0).state
-    chunk = denormalise(frames.chunks(torch.tensor([2]))[0][0].numpy(), manifest.action_normalisation)
+    chunk = denormalise(frames.chunks(torch.tensor([2]))[0][0, :10].numpy(), manifest.action_normalisation)
     assert actions_to_si(chunk, state[2], None, manifest)[:, 4:] == pytest.approx(state[3:13], abs=1e-5)
 
 

@@ -10,11 +10,13 @@ from sentencepiece import SentencePieceTrainer
 
 from airvla_ros.engines.engine import Inputs
 from airvla_ros.model.network import Network
+from airvla_ros.model.weights import pretrained_tensors
 from airvla_ros.sim.scene import CONVENTIONS
 from airvla_ros.spec.bundle import VOCABULARY_FILE, Bundle, Manifest, Normalisation
 from airvla_ros.spec.network import NetworkConfig, SiglipSize, TransformerSize, nano
 from airvla_ros.training.package import write_bundle
-from airvla_ros.transforms.prompt import WordTokenizer
+from airvla_ros.transforms.prompt import EncodedWords, WordTokenizer
+from airvla_ros.transforms.text_encoder import TEXT_WIDTH
 
 PI05_TINY = Path(__file__).parents[2] / "shared" / "data" / "pi05_tiny"
 needs_pi05_tiny = pytest.mark.skipif(not PI05_TINY.is_dir(), reason="../shared/data/pi05_tiny is absent")
@@ -31,12 +33,13 @@ SMALL = NetworkConfig(
     horizon=6,
     action_width=16,
 )
-NANO = nano(views=3, state_size=8, action_size=12, vocabulary=7)
+NANO = nano(views=3, state_size=8, action_size=12, step_rate=10)
 
 
 def random_network(config=SMALL, seed=0):
     torch.manual_seed(seed)
     network = Network(config).eval()
+    network.load_state_dict(pretrained_tensors(config), strict=False)
     with torch.no_grad():
         for name, parameter in network.named_parameters():
             if "_norm." in name:  # they start as the identity, which would hide a mix-up
@@ -48,7 +51,9 @@ def random_inputs(config=SMALL, views=3, tokens=5, seed=0):
     rng, side = np.random.default_rng(seed), config.image_size
     return Inputs.unguided(
         rng.integers(256, size=(views, side, side, 3), dtype=np.uint8),
-        rng.integers(config.vocabulary, size=tokens),
+        0.3 * rng.standard_normal((tokens, TEXT_WIDTH), np.float32)
+        if config.has_mask_stem
+        else rng.integers(config.vocabulary, size=tokens),
         rng.uniform(-1, 1, 8).astype(np.float32),
         rng.standard_normal((config.horizon, config.action_width), np.float32),
     )
@@ -58,13 +63,16 @@ def random_bundle(folder, config=SMALL, network=None, **overrides) -> Bundle:
     described = dict(CONVENTIONS) | {
         "network": config,
         "resize_filter": "area",
-        "prompt_form": "words",
+        "prompt_form": "encoded" if config.has_mask_stem else "words",
         "max_tokens": 40,
         "state_normalisation": Normalisation(centre=(0.1,) * 8, scale=(2,) * 8),
         "action_normalisation": Normalisation(centre=(0.2,) * 12, scale=(0.5,) * 12),
     }
     folder.mkdir(exist_ok=True)
-    WordTokenizer.fit([INSTRUCTION]).save(folder / VOCABULARY_FILE)
+    if config.has_mask_stem:
+        EncodedWords([INSTRUCTION]).save(folder)
+    else:
+        WordTokenizer.fit([INSTRUCTION]).save(folder / VOCABULARY_FILE)
     examples = [random_inputs(config, seed=seed)[:3] for seed in range(2)]
     return write_bundle(folder, Manifest(**described | overrides), network or random_network(config), examples)
 

@@ -2,6 +2,7 @@
 
 import sys
 
+import h5py
 import numpy as np
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -16,7 +17,7 @@ AIRVLA = (sys.executable, "-m", "airvla_ros")
 SIDE = 24
 
 
-def write_demonstrations(folder, episodes=3, frames=20, labels=False, seed=0, **changes):
+def write_demonstrations(folder, episodes=3, frames=20, labels=False, seed=0, instruction=INSTRUCTION, **changes):
     conventions = AIRVLA_RECORDED.model_copy(update={"cameras": ("drone",), "uav_frame": "heading"} | changes)
     write_document(DatasetDescription(conventions=conventions), folder / DESCRIPTION_FILE)
     rng = np.random.default_rng(seed)
@@ -31,11 +32,14 @@ def write_demonstrations(folder, episodes=3, frames=20, labels=False, seed=0, **
         images[:, corner[1] : corner[1] + 4, corner[0] : corner[0] + 4, 0] = 255
         dot = (corner + 2) * 2 / SIDE - 1
         action = np.hstack([np.tile([*(0.05 * dot), 0, 0], (frames, 1)), targets])
-        known = {"keypoints": np.tile(np.float32([*dot, 0.15]), (frames, 1, 3, 1)), "disturbed": np.arange(frames) == 3}
-        instruction = INSTRUCTION if index % 2 else "put the cube on the plate"
+        said = instruction if index % 2 else "put the cube on the plate"
         views = dict.fromkeys(conventions.cameras, images)
-        episode = Episode(instruction, views, state, action, known if labels else {})
-        write_episode(episode, conventions.step_rate, folder / f"episode_{index:06}.hdf5")
+        file = folder / f"episode_{index:06}.hdf5"
+        write_episode(Episode(said, views, state, action), conventions.step_rate, file)
+        if labels:  # as earlier releases' `collect` wrote them
+            with h5py.File(file, "a") as stored:
+                stored["labels/keypoints"] = np.tile(np.float32([*dot, 0.15]), (frames, 1, 3, 1))
+                stored["labels/disturbed"] = np.arange(frames) == 3
     return folder
 
 
