@@ -49,11 +49,8 @@ class Writer:
             return
         shape = view.shape if view.ndim == 3 else ()
         if camera not in self._views:
-            layout = (
-                {"dtype": np.uint8, "chunks": (1, *shape), "compression": "lzf"}
-                if shape
-                else {"dtype": h5py.vlen_dtype(np.uint8)}
-            )
+            # Uncompressed: a camera's noise leaves lzf little to save, and it took most of a conversion's time.
+            layout = {"dtype": np.uint8, "chunks": (1, *shape)} if shape else {"dtype": h5py.vlen_dtype(np.uint8)}
             name = f"{IMAGES}/{camera}_rgb"
             self._views[camera] = self._open().create_dataset(name, (0, *shape), maxshape=(None, *shape), **layout)
         rows = self._views[camera]
