@@ -25,7 +25,7 @@ from airvla_ros.spec.files import write_document
 from airvla_ros.spec.presets import AIRVLA_EVALUATED, AIRVLA_RECORDED
 from airvla_ros.spec.signals import ActionChunk
 from airvla_ros.training.examples import recorded_examples
-from airvla_ros.transforms.actions import actions_to_si, denormalise, normalisation_between, normalise, state_from_si
+from airvla_ros.transforms.actions import actions_to_si, denormalise, normalise, state_from_si
 
 every_format = pytest.mark.parametrize("write", WRITERS.values(), ids=WRITERS)
 
@@ -54,7 +54,7 @@ def test_a_known_motion_reaches_the_splitters_output(write, tmp_path):
         assert command.uav == pytest.approx(made.VELOCITY, abs=0.004)
     assert aircraft.last.joints == pytest.approx(POSE + made.JOINT_SPEED * (1.5 + chunk.step), abs=1e-3)
     assert aircraft.last.gripper == pytest.approx(0, abs=1e-4)
-    assert aircraft.commands[-73].gripper > 0.02  # wider than the payload, before it closes
+    assert aircraft.commands[-73].gripper is None  # left alone until the chunk closes it
 
 
 def _times_shown(dataset, rows):
@@ -94,19 +94,21 @@ def _collected(folder, episodes, frames=50):
     for number in range(episodes):
         action = rng.normal(size=(frames, 12)) * np.geomspace(1, 1e-4, 12)
         action[:, 5] = np.arange(frames) + number == 0  # moves once
-        episode = Episode("go", images, action[:, 4:] / 2, action, {"disturbed": np.zeros(frames, bool)})
+        episode = Episode("go", images, action[:, 4:] / 2, action)
         write_episode(episode, 10, folder / f"episode_{number:06d}.hdf5")
     return folder
 
 
-def test_our_own_data_keeps_the_numbers_that_checkpoints_hold(tmp_path):
+def test_the_labels_that_earlier_releases_collected_are_ignored(tmp_path):
     (tmp_path / "annotations.json").write_text("{}")
-    dataset = open_dataset(_collected(tmp_path, 5))
-    episodes = [dataset.read(index, labels=["disturbed", "step"]) for index in range(5)]
-    rows = (np.concatenate([getattr(episode, kind) for episode in episodes]) for kind in ("state", "action"))
-    ends = (np.quantile(part.astype(np.float64), (0.01, 0.99), axis=0) for part in rows)
-    assert normalisations(dataset) == tuple(normalisation_between(low, high, 0.01) for low, high in ends)
-    assert (dataset.conventions, list(episodes[0].labels)) == (CONVENTIONS, ["disturbed"])
+    plain = open_dataset(_collected(tmp_path, 2))
+    before = plain.read(1)
+    for path in tmp_path.glob("*.hdf5"):
+        with h5py.File(path, "r+") as file:
+            file["labels/disturbed"] = np.ones(50, bool)
+    dataset = open_dataset(tmp_path)
+    assert np.array_equal(dataset.read(1).action, before.action)
+    assert (dataset.conventions, normalisations(dataset)) == (CONVENTIONS, normalisations(plain))
 
 
 @pytest.mark.parametrize("count", [1, 2, 101, 777, 3001, 6000])

@@ -1,6 +1,5 @@
 """Demonstrations of any format, checked once and then read from disk as they are needed."""
 
-from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,7 +48,6 @@ class Dataset:
         self.known_conventions = self._mender.conventions if self._mender else None
         self.lengths: list[int] = []
         self.instructions: list[str] = []
-        self.labels: frozenset[str] = frozenset()  # those that every episode has
         self.state_spread, self.action_spread = Spread(), Spread()
         self._entries: list[_Entry] = []
         self._survey(source, source.config or config, description.bags.joint_unit)
@@ -72,21 +70,18 @@ class Dataset:
     def __len__(self) -> int:
         return len(self._entries)
 
-    def read(
-        self, index: int, frames: slice = slice(None), images: bool = True, labels: Collection[str] = ()
-    ) -> Episode:
-        """Of the `labels` that are asked for, those that this episode has."""
+    def read(self, index: int, frames: slice = slice(None), images: bool = True) -> Episode:
         cameras = {name: self._stored_names[name] for name in self.cameras} if images else {}
         stored, start, mends = self._entries[index]
         rows = range(start, start + self.lengths[index])[frames]
-        episode = stored.read(slice(rows.start, rows.stop, rows.step) if stored.pieces else frames, cameras, labels)
+        episode = stored.read(slice(rows.start, rows.stop, rows.step) if stored.pieces else frames, cameras)
         state, action = episode.state, episode.action
         if mender := self._mender:
             state, action = mender.arranged(state, action)
             action = mender.absolute(state, action)
             if mends:
                 mends.apply(state, action, rows, mender.stated.gripper.closed)
-        return Episode(self.instructions[index], episode.images, state, action, episode.labels)
+        return Episode(self.instructions[index], episode.images, state, action)
 
     def _name_cameras(self, stored: tuple[str, ...], renames: dict[str, str]) -> None:
         if (surplus := [name for name in renames if name not in stored]) and stored:
@@ -142,7 +137,6 @@ class Dataset:
             except InputError as error:
                 self.skipped.append(str(error))
                 continue
-            self.labels = self.labels.intersection(episode.labels) if self._entries else frozenset(episode.labels)
             for start, stop, instruction in stored.pieces or [Piece(0, len(action), episode.instruction)]:
                 self._entries.append(_Entry(stored, start, mends))
                 self.lengths.append(stop - start)

@@ -1,7 +1,7 @@
 """Demonstrations: one HDF5 file an episode, in the AIR-VLA benchmark's layout, beside a `dataset.json`."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -32,12 +32,6 @@ class Episode:
     images: dict[str, Array]
     state: Array
     action: Array
-    labels: dict[str, Array] = field(default_factory=dict)  # training targets, which only our simulator gives
-
-    @property
-    def disturbed(self) -> Array:
-        """Where something other than `action` was flown."""
-        return self.labels.get("disturbed", np.zeros(len(self.action), bool))
 
 
 def new_file(path: Path) -> h5py.File:
@@ -54,8 +48,6 @@ def write_rows(episode: Episode, step_rate: float, file: h5py.File) -> None:
     file[ACTION] = episode.action.astype(np.float32)
     file["timestamps"] = np.arange(len(episode.action)) / step_rate
     file[TASK] = episode.instruction
-    for name, rows in episode.labels.items():
-        file[f"labels/{name}"] = rows
 
 
 def as_jpeg(rgb: Array) -> Array:

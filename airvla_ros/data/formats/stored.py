@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -42,7 +42,7 @@ class StoredEpisode:
     has_views: bool = True  # False if it was converted only to be counted
     pieces: Sequence[Piece] = ()  # none if it is all one episode
 
-    def read(self, frames: slice, cameras: Mapping[str, str], labels: Iterable[str]) -> Episode:
+    def read(self, frames: slice, cameras: Mapping[str, str]) -> Episode:
         """`cameras` maps the names to return to those on disk. The instruction is left out, since `check` gave it."""
         with self._open() as file:
             rows = range(_part(file, ACTION).shape[0])[frames] if self.clips else range(0)
@@ -51,15 +51,13 @@ class StoredEpisode:
                 for name, camera in cameras.items()
             }
             state, action = (_rows(file, name, frames).astype(np.float32, copy=False) for name in (STATE, ACTION))
-            known = {name: _rows(file, key, frames) for name in labels if (key := f"labels/{name}") in h5py.Group(file)}
-            return Episode("", images, state, action, known)
+            return Episode("", images, state, action)
 
     def check(self, cameras: Sequence[str], state_size: int, action_size: int) -> Episode:
-        """Its rows and the names of its labels. Of its images, only the number and the shape are looked at."""
+        """Its rows. Of its images, only the number and the shape are looked at."""
         with self._open() as file:
             state, action = (_whole(file, name, np.float32) for name in (STATE, ACTION))
-            labels = dict.fromkeys(h5py.Group(file)["labels"] if file.links.exists(b"labels") else (), np.empty(0))
-            episode = Episode(_instruction(file), {}, state, action, labels)
+            episode = Episode(_instruction(file), {}, state, action)
             for text in [piece.instruction for piece in self.pieces] or [episode.instruction]:
                 clean_instruction(text)
             if not (length := len(episode.action)):
