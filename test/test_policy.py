@@ -135,7 +135,7 @@ def test_bad_input_is_named(policy, change, reason):
 
 def test_an_unknown_word_is_refused(policy):
     policy.check_instruction(INSTRUCTION)
-    with pytest.raises(InputError, match=f"banana.*{INSTRUCTION}"):
+    with pytest.raises(InputError, match=f"(?s)banana.*{INSTRUCTION}"):
         policy.check_instruction("put the banana on the plate")
 
 

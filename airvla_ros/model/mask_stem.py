@@ -81,7 +81,9 @@ class _Look(_Noisy):
         variance = mean_square - centre.square().sum(-1, keepdim=True) + 0.002
         shapes = torch.cat([3 * centre, 0.5 * variance.log() + 1.5, 0.5 * (area + 0.02).log()], -1)
         # A mask that is spread over the view then tells nothing, so each learns to find one thing.
-        return self.block(scene + self.shapes(self.shaken(shapes, variance).reshape(len(scene), -1)))
+        shapes = self.shaken(shapes, variance + functional.pad(torch.full_like(centre, 0.1), (2, 0)))
+        shapes = functional.dropout1d(shapes, 0.1, self.training)  # whole masks, so that several find what matters
+        return self.block(scene + self.shapes(shapes.reshape(len(scene), -1)))
 
 
 class Finder(_Noisy):
@@ -117,7 +119,9 @@ class Summary(nn.Module):
         return self.blocks(scene if flown is None else scene + self.flown(flown))
 
     def forward(self, scene: Tensor, flown: Tensor | None) -> Tensor:
-        return self.tokens(self.plan(scene, flown)).unflatten(-1, self._shape)
+        with torch.no_grad():  # the stem's own stage has taught it, on many more frames than the flow sees
+            plan = self.plan(scene, flown)
+        return self.tokens(plan).unflatten(-1, self._shape)
 
 
 class MaskStem(nn.Module):

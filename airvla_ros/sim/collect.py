@@ -33,6 +33,7 @@ Style = Literal["pushed", "human"]
 _SECONDS_A_STEP = {"pushed": 25.0, "human": 40.0}
 _STEPS_AFTER_SUCCESS = 16  # to show how to back away and wait
 _MIX = (*TASKS, "rotate")  # no other task shares its motion
+_DRIFT, _FADE = 0.025, 0.07  # m/s at most, and the share of it that fades in a step
 _WAIT_EVERY = 9  # episodes; they are short
 
 
@@ -59,12 +60,15 @@ class Plan:
 
 
 class _Mischief:
-    """Now and then takes over for a few steps: a push, an arm twitch, a grab at nothing or a drop."""
+    """Now and then takes over for a few steps: a push, an arm twitch, a grab at nothing or a drop.
+
+    Between those it drifts. A demonstrator that is always lined up shows nothing of how to line up.
+    """
 
     def __init__(self, rng: np.random.Generator) -> None:
         self._rng = rng
-        self._chance = rng.uniform(0, 0.07)
-        self._drift = rng.normal(0, 0.004, 4)
+        self._chance = rng.uniform(0, 0.06)
+        self._drift, self._restlessness = np.zeros(4), rng.uniform(0, _DRIFT)
         self._steps_left = 0
 
     @property
@@ -74,9 +78,10 @@ class _Mischief:
     def spoil(self, action: Array, world: World) -> Command:
         rng, command = self._rng, Command.of(action)
         self._steps_left -= 1
+        self._drift += self._restlessness * math.sqrt(2 * _FADE) * rng.normal(size=4) - _FADE * self._drift
         if not self.active and rng.random() < self._chance:
             self._steps_left = int(rng.integers(3, 8))
-            strength = np.clip(0.04 + 0.8 * (world.grasp_point[2] - TABLE_HEIGHT), 0.04, 0.3)
+            strength = np.clip(0.05 + 0.8 * (world.grasp_point[2] - TABLE_HEIGHT), 0.08, 0.3)
             self._spoiled = Command(
                 uav=rng.normal(0, strength, 4) * (1, 1, 0.7, 1) * (rng.random() < 0.8),
                 joints=action[UAV_SIZE:-1] + rng.normal(0, 0.04, len(CONVENTIONS.joint_names)) * (rng.random() < 0.25),

@@ -31,7 +31,7 @@ class MaskStemSize(Document):
     views: Layers
     state_size: Width
     channels: Annotated[int, Field(ge=4, le=128)] = 64  # that describe a cell of a view
-    hidden: Width = 32  # of a cell, from which its masks are drawn
+    hidden: Width = 64  # of a cell, from which its masks are drawn
     masks: Layers = 4  # of each view, in each look
     width: Width = 256
     tokens: Layers = 4

@@ -24,7 +24,7 @@ from airvla_ros.training.views import Losses, fetched_ahead
 
 _CELLS_FILE, _INDEX_FILE = "cells.npy", "cells.safetensors"
 _LEVELS = 16  # for each unit, in eight bits
-_DRAWS_A_SAMPLE, _MOST_SAMPLES = 16, 110_000  # a sample of three views takes 48 KB
+_DRAWS_A_SAMPLE, _MOST_SAMPLES = 12, 110_000  # a sample of three views takes 48 KB
 _OPENING_SECONDS, _OPENING_WEIGHT = 2, 2.5  # only there does the instruction alone say where to go
 _FITTED_EPISODES = 150
 _PASS = 2  # frames on a CPU, whose cache they then fit

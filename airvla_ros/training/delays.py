@@ -14,8 +14,9 @@ from airvla_ros.spec.conventions import UAV_SIZE
 from airvla_ros.spec.network import LONGEST_DELAY
 from airvla_ros.training.frames import Frames
 
-_DELAYED, _AS_SHOWN = 0.5, 0.4  # shares of the frames, and of the delayed ones
-_ASTRAY, _RETURN_RATE = 0.4, 1.5  # of the speed; per second
+_DELAYED = 0.5  # of the frames
+_FASTEST, _ASTRAY = 1.4, 0.08  # times the demonstrated speed; of the greatest speed
+_RETURN_RATE = 1.0  # per second
 _DISCOUNT = 0.2  # what a step a second later weighs
 _FLOWN_WEIGHT = 0.05  # those steps come too late to be used
 
@@ -35,20 +36,19 @@ def delayed_lesson(frames: Frames, rows: Tensor) -> Lesson:
     manifest, count = frames.manifest, len(rows)
     steps, period = torch.arange(manifest.network.horizon), 1 / manifest.step_rate
     delay = torch.randint(1, int(LONGEST_DELAY * len(steps)) + 1, (count, 1)) * (torch.rand(count, 1) < _DELAYED)
-    # How many of the demonstration's steps the delay gets through. With none, the step before is held.
-    covered = (torch.rand(count, 1) * (1.25 * delay + 1)).long() * (delay > 0)
-    covered = torch.where(torch.rand(count, 1) < _AS_SHOWN, delay, covered)
-    flown, pace = steps < delay, covered / delay.clamp(min=1)
-    actions, weights = frames.chunks(
-        rows, torch.where(flown, (steps * pace).long() - (covered == 0).long(), steps - delay + covered)
-    )
+    flown, since = steps < delay, (steps - delay) * period
+    # Only half of the delay is taken to get on with the task, so that a grasp is never begun on a guess.
+    covered = delay // 2
+    pace = torch.rand(count, 1) * covered / delay.clamp(min=1)
+    ahead = torch.where(flown, ((steps + 1) * pace).round().long() - 1, steps - delay + covered)
+    actions, weights = frames.chunks(rows, ahead)
     statistics = manifest.action_normalisation
     rest = -torch.tensor(statistics.centre[:UAV_SIZE]) / torch.tensor(statistics.scale[:UAV_SIZE])
-    uav, since = actions[..., :UAV_SIZE] - rest, (steps - delay) * period
-    astray = _ASTRAY * torch.randn(count, 1, UAV_SIZE) * (0.15 + uav[:, :1].abs())
-    back = -delay * period * _RETURN_RATE * (-_RETURN_RATE * since).exp()
-    uav = uav * torch.where(flown, pace, 1)[..., None] + astray * torch.where(flown, 1, back)[..., None]
-    actions[..., :UAV_SIZE] = rest + uav
+    shown = frames.chunks(rows, steps)[0][..., :UAV_SIZE] - rest
+    other = shown * _FASTEST * torch.rand(count, 1, UAV_SIZE) + _ASTRAY * torch.randn(count, 1, UAV_SIZE)
+    astray = (other * flown[..., None] - shown * (steps < covered)[..., None]).sum(1, keepdim=True) * period
+    back = astray * (_RETURN_RATE * (-_RETURN_RATE * since).exp())[..., None]
+    actions[..., :UAV_SIZE] = torch.where(flown[..., None], rest + other, actions[..., :UAV_SIZE] - back)
     # The aircraft's velocity and the gripper decide a grasp. The joints share one weight, however many they are.
     joints = len(manifest.joint_names)
     columns = torch.tensor([3, 3, 3, 1, *[3 / joints] * joints, 2])

@@ -17,11 +17,12 @@ from airvla_ros.spec.bundle import Manifest
 from airvla_ros.spec.conventions import UAV_SIZE
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.signals import Array
-from airvla_ros.transforms.actions import least_scales, normalise
+from airvla_ros.transforms.actions import normalise
 from airvla_ros.transforms.prompt import Tokenizer
 from airvla_ros.transforms.resize import fit_square
 
 _HELD_OUT_EVERY = 40
+_IDLE_SPEED, _IDLE_RATE = 0.04, 0.1  # of the usual top speed; radians, or the gripper's travel, a second
 _ENDING_SECONDS = 1.5  # that a recording is taken to go on for, once the task is done
 
 
@@ -42,11 +43,12 @@ def digest(dataset: Dataset) -> str:
     return hashed.hexdigest()[:16]
 
 
-def _moves(episode: Episode, manifest: Manifest) -> bool:
-    """One that only waits, as for a thing that is not there, does not end because its task is done."""
-    still = least_scales(manifest)
-    still[UAV_SIZE:-1] *= 20  # an arm that is told to stay where it is creeps
-    return bool((np.ptp(episode.action, axis=0) > 2 * still).any())
+def _idle(episode: Episode, manifest: Manifest) -> Array:
+    """The frames at which the aircraft is not told to move, and the arm and the gripper are at rest."""
+    speeds = np.abs(episode.action[:, :UAV_SIZE]) / manifest.action_normalisation.scale[:UAV_SIZE]
+    rates = np.abs(np.diff(episode.state, axis=0, append=episode.state[-1:])) * manifest.step_rate
+    rates[:, -1] /= abs(manifest.gripper.open - manifest.gripper.closed)
+    return np.asarray((speeds < _IDLE_SPEED).all(1) & (rates < _IDLE_RATE).all(1))
 
 
 class Frames:
@@ -62,10 +64,14 @@ class Frames:
         self._action = self._column(np.float32, manifest.action_size)
         self.instructions = dataset.instructions
         self._moves = torch.zeros(len(dataset), dtype=torch.bool)
+        self._busy = self._column(np.int64)  # how many frames up to each one are not pauses
         prompts: dict[str, Tensor] = {}
         for index in range(len(dataset)):
             episode, rows = dataset.read(index, images=False), self.rows_of(index)
-            self.episode[rows], self._moves[index] = index, _moves(episode, manifest)
+            idle = _idle(episode, manifest)
+            # One that only waits, as for a thing that is not there, does not end because its task is done.
+            self.episode[rows], self._moves[index] = index, bool((~idle).sum() > 0.75 * manifest.step_rate)
+            self._busy[rows] = torch.from_numpy(~idle | np.logical_and.accumulate(idle[::-1])[::-1])
             self.state[rows] = torch.from_numpy(normalise(episode.state, manifest.state_normalisation))
             self._action[rows] = torch.from_numpy(normalise(episode.action, manifest.action_normalisation))
             if (text := episode.instruction) not in prompts:
@@ -73,6 +79,7 @@ class Frames:
                     prompts[text] = torch.tensor(tokenizer.encode(text, np.ones(manifest.state_size, np.float32)))
                 except InputError as error:
                     raise InputError(f"episode {index}: {error}") from error
+        self._busy.cumsum_(0)
         self._prompts = [prompts[text] for text in self.instructions]
 
     def __len__(self) -> int:
@@ -112,10 +119,15 @@ class Frames:
     def chunks(self, rows: Tensor, ahead: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The actions so many steps `ahead` of each row, as wide as the network's, and the weight of each in the loss.
 
-        Steps past the episode's end weigh nothing.
+        Steps past the episode's end weigh nothing. `ahead` counts no pauses: a model has no clock, so one that learnt
+        to pause would never go on.
         """
         manifest, episodes = self.manifest, self.episode[rows, None]
-        wanted = rows[:, None] + (torch.arange(manifest.network.horizon) if ahead is None else ahead)
+        if ahead is None:
+            wanted = rows[:, None] + torch.arange(manifest.network.horizon)
+        else:
+            before = self._busy[rows - 1] * (rows > 0)
+            wanted = torch.searchsorted(self._busy, before[:, None] + 1 + ahead)
         steps = wanted.clamp(self.starts[episodes], self._ends[episodes] - 1)
         padding = 0, manifest.network.action_width - manifest.action_size
         return functional.pad(self._action[steps], padding), (wanted <= steps)[..., None].float()

@@ -28,12 +28,12 @@ PRESETS = {
     "nano": Preset(
         {
             "stem": Schedule(
-                5000, 128, peak_rate=3e-3, warmup=50, final_rate=0, save_every=1000, muon=True, weight_decay=0.3
+                4000, 128, peak_rate=3e-3, warmup=50, final_rate=0, save_every=1000, muon=True, weight_decay=0.2
             ),
             "stage1": Schedule(
-                3000, 64, peak_rate=2e-3, warmup=50, final_rate=1e-5, save_every=1000, muon=True, weight_decay=0.1
+                1500, 64, peak_rate=2e-3, warmup=50, final_rate=1e-5, save_every=1000, muon=True, weight_decay=0.1
             ),
-            "stage2": Schedule(300, 64, peak_rate=5e-5, warmup=50, final_rate=1e-5),
+            "stage2": Schedule(200, 64, peak_rate=5e-5, warmup=50, final_rate=1e-5),
         },
         noise_draws=3,
         precision="fp32",

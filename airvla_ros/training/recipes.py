@@ -13,7 +13,7 @@ from airvla_ros.spec.network import NetworkConfig, nano
 from airvla_ros.spec.pretrained import download
 from airvla_ros.transforms.prompt import EncodedWords, Tokenizer, WordTokenizer, load_tokenizer
 
-_INPUTS = {"resize_filter", "prompt_form", "max_tokens"}
+_INPUTS = {"resize_filter", "prompt_form", "max_tokens", "noise_scale"}
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,8 @@ def choose_recipe(dataset: Dataset, start: Bundle | None, begun: Manifest | None
     download()
     conventions, encoded = dataset.conventions, EncodedWords(dataset.instructions)
     network = nano(len(conventions.cameras), conventions.state_size, conventions.action_size, conventions.step_rate)
-    return Recipe(network, encoded, encoded.save, {"resize_filter": "area", "prompt_form": "encoded"})
+    inputs = {"resize_filter": "area", "prompt_form": "encoded", "noise_scale": 0.3}
+    return Recipe(network, encoded, encoded.save, inputs)
 
 
 def _from_bundle(start: Bundle, dataset: Dataset) -> Recipe:
