@@ -89,9 +89,9 @@ def test_with_a_config_a_bag_is_a_dataset_and_nothing_is_written(tmp_path, capsy
 
 def test_a_bundle_with_its_damaged_file_named(tmp_path):
     assert inspect(Path("nano"))["cameras"] == CONVENTIONS.cameras
-    (Path(nano_with(tmp_path / "model")) / "vocabulary.txt").write_text("other")
+    (Path(nano_with(tmp_path / "model")) / "instructions.txt").write_text("other")
     (warning,) = inspect(tmp_path / "model")["warnings"]
-    assert "vocabulary.txt is damaged" in warning
+    assert "instructions.txt is damaged" in warning
 
 
 @pytest.mark.parametrize(("name", "cause"), [("absent", "does not exist"), ("old.bag", "ROS 1"), (".", "ROS 1 bags")])

@@ -9,8 +9,7 @@ import torch
 from sentencepiece import SentencePieceTrainer
 
 from airvla_ros.engines.engine import Inputs
-from airvla_ros.model.network import Network
-from airvla_ros.model.weights import pretrained_tensors
+from airvla_ros.model.weights import new_network
 from airvla_ros.sim.scene import CONVENTIONS
 from airvla_ros.spec.bundle import VOCABULARY_FILE, Bundle, Manifest, Normalisation
 from airvla_ros.spec.network import NetworkConfig, SiglipSize, TransformerSize, nano
@@ -38,8 +37,7 @@ NANO = nano(views=3, state_size=8, action_size=12, step_rate=10)
 
 def random_network(config=SMALL, seed=0):
     torch.manual_seed(seed)
-    network = Network(config).eval()
-    network.load_state_dict(pretrained_tensors(config), strict=False)
+    network = new_network(config).eval()
     with torch.no_grad():
         for name, parameter in network.named_parameters():
             if "_norm." in name:  # they start as the identity, which would hide a mix-up

@@ -5,7 +5,7 @@ import numpy as np
 from airvla_ros.spec.signals import ActionChunk, Array
 from airvla_ros.transforms.actions import rows_of
 
-_LONGEST_GUIDED = 0.25  # of a chunk
+LONGEST_GUIDED = 0.25  # of a chunk
 _ROUNDING = 1e-3  # of a step, so that a time meant to be a step's own does not fall just before it
 
 
@@ -40,4 +40,4 @@ def overlap(previous: ActionChunk, times: Array, delay: float, trained: bool = F
     unless the policy was `trained` for it.
     """
     pull = np.clip((times[0] + delay - times) / previous.step + 0.5, 0, 1) * (times < end_of(previous))
-    return rows_at(previous, times), pull * (trained or delay <= _LONGEST_GUIDED * len(times) * previous.step)
+    return rows_at(previous, times), pull * (trained or delay <= LONGEST_GUIDED * len(times) * previous.step)

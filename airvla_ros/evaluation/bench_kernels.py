@@ -50,7 +50,7 @@ def _exercise(sampler: Sampler, device: str) -> None:
     arrays = inputs._replace(guide=-inputs.noise, pull=inputs.pull + 0.5).padded(64)
     given = {name: torch.tensor(array).to(device) for name, array in arrays.items()}
     images, tokens, state, noise, guide, pull, valid = given.values()
-    prefix = sampler.read(sampler.see(images, tokens, state, valid), tokens, valid)
+    prefix = sampler.read(sampler.see(images, tokens, state, guide, pull, valid).tokens, tokens, valid)
     sampler.step(prefix, 3, noise[None], guide, pull)  # not the first, whose flow time of 1 would hide a lost factor
     if device == "cuda":
         for stage in sampler.stages(given, steps=1).values():

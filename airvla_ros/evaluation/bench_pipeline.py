@@ -11,10 +11,11 @@ import numpy as np
 
 from airvla_ros.evaluation.flight import private_domain, run_to_report
 from airvla_ros.nodes.graph import PROFILE, Graph, NodeSpec, Parameters, flight_nodes, local_environment
-from airvla_ros.spec.bundle import VOCABULARY_FILE, Bundle
+from airvla_ros.spec.bundle import INSTRUCTIONS_FILE, Bundle
 from airvla_ros.spec.files import write_document
 from airvla_ros.spec.progress import console
 from airvla_ros.spec.robot import Camera, RobotConfig
+from airvla_ros.transforms.prompt import EncodedWords
 from airvla_ros.transforms.resize import check_size
 
 _INSTRUCTION = "put the red cube on the plate"
@@ -34,7 +35,7 @@ def _model_with(views: int, folder: Path) -> Bundle:
     nano = Bundle.open("nano")
     if views == len(nano.manifest.cameras):
         return nano
-    from airvla_ros.model.network import Network
+    from airvla_ros.model.weights import new_network
     from airvla_ros.training.export import export
     from airvla_ros.training.package import write_bundle
 
@@ -42,10 +43,10 @@ def _model_with(views: int, folder: Path) -> Bundle:
     network = network.model_copy(update={"vision": network.vision.model_copy(update={"views": views})})
     changes = {"cameras": tuple(f"view{index}" for index in range(views)), "network": network, "files": {}}
     folder.mkdir()
-    shutil.copy(nano.file(VOCABULARY_FILE), folder)
+    shutil.copy(nano.file(INSTRUCTIONS_FILE), folder)
     images = np.zeros((views, network.image_size, network.image_size, 3), np.uint8)
-    example = images, np.arange(7), np.zeros(spec.state_size, np.float32)
-    export(write_bundle(folder, spec.model_copy(update=changes), Network(network), [example]), "fp32")
+    example = images, EncodedWords.load(nano).encode(_INSTRUCTION), np.zeros(spec.state_size, np.float32)
+    export(write_bundle(folder, spec.model_copy(update=changes), new_network(network), [example]), "fp32")
     return Bundle.open(folder)
 
 

@@ -72,14 +72,21 @@ def save_network(network: Network, path: Path) -> None:
         save_file({name: tensor.contiguous().cpu() for name, tensor in own.items()}, draft)
 
 
-def pretrained_tensors(config: NetworkConfig, folder: Path | None = None) -> dict[str, Tensor]:
+def _pretrained_tensors(config: NetworkConfig, folder: Path | None = None) -> dict[str, Tensor]:
     """Those that no bundle's own files hold. `folder` is a bundle, which may have a copy."""
     return {name: torch.tensor(array) for name, array in pretrained_weights(config, folder).items()}
 
 
+def new_network(config: NetworkConfig) -> Network:
+    """With its pretrained encoder, if it has one, and all else as yet untrained."""
+    network = Network(config)
+    network.load_state_dict(_pretrained_tensors(config), strict=False)
+    return network
+
+
 def load_network(config: NetworkConfig, path: Path) -> Network:
     try:
-        return assemble(config, read_tensors(path) | pretrained_tensors(config, path.parent))
+        return assemble(config, read_tensors(path) | _pretrained_tensors(config, path.parent))
     except RuntimeError as error:
         raise InputError(f"{path} does not fit the manifest: {one_line(error)}") from error
 

@@ -14,6 +14,7 @@ from airvla_ros.control.cross_checks import OdometryCheck
 from airvla_ros.control.hand_over import Mode
 from airvla_ros.control.limits import Limiter, outside, stopping_distance, underground
 from airvla_ros.control.pictures import PictureCheck
+from airvla_ros.control.timeline import LONGEST_GUIDED
 from airvla_ros.control.watch import Watch, problems_of
 from airvla_ros.engines.remote_or_local import AnyPolicy, load_policy
 from airvla_ros.nodes.adapters import Controllers, flight_adapter
@@ -30,7 +31,6 @@ from airvla_ros.spec.signals import Observation, Odometry
 
 _PROBE_INSTRUCTION = "pick it up"
 _DISCOVERY_TIME = 5.0  # a peer without our DDS profile announces itself every 3 s
-_LONGEST_DELAY = 0.25  # of a chunk
 _DEADLINE_MARGIN = 1.5  # periods that a deadline must span, so that jitter alone does not stop a flight
 
 
@@ -166,7 +166,7 @@ class _Listener(Shell):
                 return None
             durations.append(time.perf_counter() - started)
         # A chunk is one inference old when it arrives, and is flown until it is two old.
-        if (usual := median(durations)) > _LONGEST_DELAY * (length := chunk.step * len(chunk.uav)):
+        if (usual := median(durations)) > LONGEST_GUIDED * (length := chunk.step * len(chunk.uav)):
             self.problems.append(f"inference takes {usual:.2f} s, over a quarter of a chunk's {length:g} s")
         return 1000 * usual
 

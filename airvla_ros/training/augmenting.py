@@ -19,7 +19,8 @@ def _grain(side: int) -> Array:
 def augmented(image: Array, rng: np.random.Generator) -> Array:
     """`image` is square. Hues change little, since an instruction may name them."""
     side, strength = len(image), rng.random()
-    mount = cv2.getRotationMatrix2D((side / 2, side / 2), rng.normal(0, 2 * strength), rng.normal(1, 0.015 * strength))
+    turn, zoom = rng.normal(0, 2 * strength), rng.normal(1, 0.015 * strength)
+    mount = np.asarray(cv2.getRotationMatrix2D((side / 2, side / 2), turn, zoom), np.float64)
     mount[:, 2] += rng.normal(0, 0.018 * side * strength, 2)
     image = cv2.warpAffine(image, mount, (side, side), borderMode=cv2.BORDER_REPLICATE)
     if rng.random() < 0.25:

@@ -11,7 +11,7 @@ from airvla_ros.data.datasets import Dataset, open_dataset
 from airvla_ros.data.statistics import normalisations
 from airvla_ros.model.mask_stem import MaskStem
 from airvla_ros.model.network import Network, with_experts, with_movement
-from airvla_ros.model.weights import load_network, pretrained_tensors
+from airvla_ros.model.weights import load_network, new_network
 from airvla_ros.spec.bundle import WEIGHTS_FILE, Bundle, Manifest
 from airvla_ros.spec.errors import InputError
 from airvla_ros.spec.files import atomic, read_document, validate
@@ -105,9 +105,7 @@ def _manifest(data: Path, dataset: Dataset, recipe: Recipe, movement: MovementCo
 def _first_network(run: Run, start: Bundle | None) -> Network:
     torch.manual_seed(run.seed)
     if start is None:
-        network = Network(run.manifest.network.model_copy(update={"movement": run.first_movement}))
-        network.load_state_dict(pretrained_tensors(network.config), strict=False)
-        return network
+        return new_network(run.manifest.network.model_copy(update={"movement": run.first_movement}))
     network = load_network(start.manifest.network, start.file(WEIGHTS_FILE))
     return network if network.config.movement else with_movement(network, run.first_movement)
 

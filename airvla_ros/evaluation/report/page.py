@@ -66,6 +66,8 @@ def _overview(result: Mapping[str, Any]) -> Element:
         ("chunks", timing),
         ("config", given["config"]),
         ("weather", f"wind {given['wind']:g} m/s, noise level {given['noise']:g}"),
+        ("scenes", "varied" if given["varied"] else "plain"),
+        ("cameras", given["camera_change"] or "unchanged"),
     ]
     if result["done_agrees"] is not None:
         finishing = (
