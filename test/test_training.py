@@ -24,7 +24,7 @@ from airvla_ros.training.train import Settings, train
 from airvla_ros.transforms.actions import denormalise
 from airvla_ros.transforms.prompt import EncodedWords, WordTokenizer
 
-SHORT = Settings(length=0.0015, export=False)  # three steps of the stem and of stage 1
+SHORT = Settings(length=0.003, export=False)  # three steps of stage 1
 
 
 @pytest.fixture(scope="module")
@@ -214,7 +214,17 @@ def test_a_delayed_lesson_leads_where_the_demonstration_does(frames):
     path, along = (denormalise(each.numpy(), statistics)[..., :2] for each in (actions, shown[0, 0]))
     across = np.abs(path.cumsum(1) @ [-along[1], along[0]])[delays == 4]
     assert across[:, 3].mean() > 0
-    assert (across[:, -1] < 0.4 * across[:, 3] + 1e-9).all()
+    assert across[:, -1] == pytest.approx(np.exp(-0.8) * across[:, 3], rel=0.1, abs=1e-8)  # the 0.8 s that are left
+
+
+def test_a_lesson_skips_a_pause(full, tmp_path):
+    data = write_demonstrations(tmp_path / "data")
+    with h5py.File(data / "episode_000001.hdf5", "a") as file:
+        file["observations/state"][:5], file["action"][:5, :4] = file["observations/state"][5], 0
+    frames = Frames(open_dataset(data), Bundle.open(full).manifest, WordTokenizer([]), tmp_path)
+    paused, going = frames.chunks(torch.tensor([20, 25]), torch.arange(10))[0]
+    assert torch.equal(paused, going)
+    assert torch.equal(going, frames.chunks(torch.tensor([25]))[0][0, :10])
 
 
 def test_an_episode_that_only_waits_makes_no_progress(full, tmp_path):

@@ -46,6 +46,7 @@ jobs:
       - name: Start the installed nodes
         run: |
           source install/setup.bash
+          airvla fetch
           airvla inspect nano
           ros2 launch airvla_ros onboard.launch.py model:=nano config:=generic dry_run:=true &
           for node in camera action splitter; do
