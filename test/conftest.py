@@ -5,6 +5,7 @@ import signal
 from hypothesis import settings
 
 from airvla_ros.nodes.graph import local_environment
+from airvla_ros.spec.pretrained import hub_cache
 
 # Triton crashes if Mesa has loaded its own LLVM first, and torch's optimisers import Triton.
 with contextlib.suppress(ImportError):
@@ -18,6 +19,9 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Whatever a test starts stays on this machine, away from any aircraft.
 os.environ |= local_environment(domain=86)
+
+# Tests that move XDG_CACHE_HOME must still find the pretrained files.
+os.environ["HF_HUB_CACHE"] = str(hub_cache())
 
 
 def pytest_addoption(parser):

@@ -49,7 +49,7 @@ def test_the_shipped_model_does_what_it_is_asked(options, tmp_path):
 
 def test_collect_train_and_export_make_a_model_that_flies(tmp_path):
     data, model = tmp_path / "data", tmp_path / "model"
-    assert result_of("collect", data, "--episodes", 3, "--workers", 1)["episodes"] == 3
+    assert result_of("collect", data, "--episodes", 3, "--seed", 2, "--workers", 1)["episodes"] == 3
     assert result_of("train", data, model, "--length", 0.001, "--no-export")["held_out_loss"] < 2
     assert result_of("export", model)["relative_error"] < 1e-4
     assert result_of("eval", "--model", model, "--episodes", 1, "--no-report", "--out", tmp_path)["success_rate"] == 0

@@ -53,7 +53,7 @@ def test_a_folder_with_labels_is_resumed_and_left_as_it_was(tmp_path):
     write_document(DatasetDescription(conventions=CONVENTIONS), tmp_path / DESCRIPTION_FILE)
     (tmp_path / "annotations.json").write_text("{}")
     before = old.read_bytes()
-    assert collect(tmp_path, PLACING, range(2), 1) == 2
+    assert collect(tmp_path, PLACING, range(0, 3, 2), 1) == 2
     assert old.read_bytes() == before
     dataset = open_dataset(tmp_path)
     assert [dataset.read(index).images["drone"].shape[1:] for index in (0, 1)] == [(192, 192, 3)] * 2

@@ -91,14 +91,14 @@ def test_natural_wordings_are_accepted(kitchen, text):
     ],
 )
 def test_an_unlike_instruction_is_refused_with_its_cause(kitchen, text, cause):
-    first, second = kitchen.refusal(text).splitlines()
+    first, second = kitchen.refusal(text).split(". The nearest ")
     assert cause in first
     assert sum(repr(shown) in second for shown in KITCHEN) == 2
 
 
 def test_the_nearest_wording_comes_first():
     refusal = EncodedWords(KITCHEN).refusal("shut the cupboard")
-    assert refusal.startswith("the model does not know 'shut'.\nThe nearest that it knows: 'open the cupboard' and")
+    assert refusal.startswith("the model does not know 'shut'. The nearest that it knows: 'open the cupboard' and")
 
 
 def test_one_shown_instruction_is_enough():

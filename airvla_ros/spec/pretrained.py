@@ -47,7 +47,7 @@ TEXT_PIECES = Pretrained(
 FILES = (IMAGE_ENCODER, TEXT_ENCODER, TEXT_PIECES)
 
 
-def _hub_cache() -> Path:
+def hub_cache() -> Path:
     """As huggingface_hub finds it. That library is slow to import, and an aircraft need not have it."""
     get = os.environ.get
     home = get("HF_HOME") or f"{get('XDG_CACHE_HOME') or '~/.cache'}/huggingface"
@@ -56,7 +56,7 @@ def _hub_cache() -> Path:
 
 
 def _in_cache(file: Pretrained) -> Path:
-    return _hub_cache() / f"models--{file.repository.replace('/', '--')}" / "snapshots" / file.revision / file.path
+    return hub_cache() / f"models--{file.repository.replace('/', '--')}" / "snapshots" / file.revision / file.path
 
 
 def _places(file: Pretrained, folder: Path | None) -> list[Path]:
@@ -82,7 +82,7 @@ def _download(file: Pretrained) -> Path:
     path = _in_cache(file)
     try:
         hf_hub_download(
-            file.repository, file.path, revision=file.revision, cache_dir=_hub_cache(), force_download=path.exists()
+            file.repository, file.path, revision=file.revision, cache_dir=hub_cache(), force_download=path.exists()
         )
     except Exception as error:  # the hub's client raises those of its transport too
         raise InputError(f"cannot download {file.path} of {file.repository}: {one_line(error)}") from error

@@ -90,7 +90,7 @@ class Scope:
         try:
             likenesses = self._read(text)
         except _Unlike as cause:
-            return f"{cause}.\nThe nearest that it knows: {' and '.join(map(repr, self._nearest(text)))}"
+            return f"{cause}. The nearest that it knows: {' and '.join(map(repr, self._nearest(text)))}"
         for new, near in dict(likenesses).items():
             _log.warning("the model was never shown %r; it lies near %r", new, near)
         return ""
