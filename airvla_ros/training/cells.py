@@ -59,7 +59,7 @@ def _views(frames: Frames, rows: Tensor, seed: int, workers: int, label: str) ->
             return np.zeros(0), str(error)
         return np.array([[augmented(view, rng) for view in images[row - wanted[0]]] for row in wanted]), ""
 
-    losses = Losses("episodes", least_asked=10)
+    losses = Losses("episodes", least_asked=10, named=set())
     fetched = fetched_ahead(read, ([index] for index in range(len(groups))), workers)
     for group, (images, problems) in progress(zip(groups, fetched, strict=True), label, len(groups)):
         losses.count(problems)

@@ -64,9 +64,9 @@ def fetched_ahead(read: Callable[[int], tuple[Array, str]], batches: Iterable[li
 class Losses:
     """Names what could not be read, and stops the run when that is too much."""
 
-    def __init__(self, things: str, least_asked: int) -> None:
-        self._things, self._least_asked = things, least_asked
-        self._named: set[str] = set()
+    def __init__(self, things: str, least_asked: int, named: set[str]) -> None:
+        """`named` holds the problems that have been printed already."""
+        self._things, self._least_asked, self._named = things, least_asked, named
         self._asked = self._lost = 0
 
     def count(self, problems: Sequence[str]) -> None:
@@ -87,7 +87,7 @@ class StreamedViews:
 
     def __init__(self, frames: Frames, workers: int) -> None:
         self._frames, self._workers, self.rows = frames, workers, torch.arange(len(frames))
-        self._losses = Losses("frames", least_asked=100)
+        self._named: set[str] = set()
 
     def _read(self, row: int) -> tuple[Array, str]:
         try:
@@ -98,6 +98,7 @@ class StreamedViews:
             return np.zeros((len(manifest.cameras), side, side, 3), np.uint8), str(error)
 
     def __call__(self, batches: Iterable[Tensor]) -> Iterator[Shown]:
+        losses = Losses("frames", least_asked=100, named=self._named)
         for images, problems in fetched_ahead(self._read, (rows.tolist() for rows in batches), self._workers):
-            self._losses.count(problems)
+            losses.count(problems)
             yield Shown(images, torch.tensor([not problem for problem in problems]))
