@@ -1,6 +1,8 @@
 """nano: its stages, what it learns, the variants, and taking over another run's stages."""
 
+import resource
 import shutil
+import subprocess
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +12,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from tiny_models import INSTRUCTION
-from training_data import checkpoints, curve, weights, write_demonstrations
+from training_data import AIRVLA, checkpoints, curve, weights, write_demonstrations
 
 from airvla_ros import Policy
 from airvla_ros.data.datasets import Dataset, open_dataset
@@ -234,3 +236,17 @@ def test_an_episode_that_only_waits_makes_no_progress(full, tmp_path):
     frames = Frames(open_dataset(data), Bundle.open(full).manifest, WordTokenizer([]), tmp_path)
     progress = frames.progress(torch.tensor([0, 10, 19, 39]))
     torch.testing.assert_close(progress, torch.tensor([[0, 0], [0.5, 0], [0.95, 1], [0, 0]]))
+
+
+def test_a_full_disk_while_encoding_leaves_no_draft_and_the_run_resumes(data, full, tmp_path):
+    room = 100_000  # bytes for any one file: enough for the frames' columns, and not for their cells
+    done = subprocess.run(
+        [*AIRVLA, "train", data, tmp_path / "out", "--length", str(SHORT.length), "--no-export"],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, "Traceback" in done.stderr) == (2, False)
+    assert "File too large" in done.stderr.splitlines()[-1]
+    assert not list(tmp_path.rglob(".*.draft"))
+    assert train(data, tmp_path / "out", SHORT)[0].manifest.network == Bundle.open(full).manifest.network

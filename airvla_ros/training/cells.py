@@ -64,7 +64,7 @@ def _views(frames: Frames, rows: Tensor, seed: int, workers: int, label: str) ->
     for group, (images, problems) in progress(zip(groups, fetched, strict=True), label, len(groups)):
         losses.count(problems)
         if not problems[0]:
-            yield group, images[0]
+            yield group, torch.from_numpy(images[0])
 
 
 @torch.no_grad()

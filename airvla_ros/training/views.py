@@ -54,6 +54,8 @@ def fetched_ahead(read: Callable[[int], tuple[Array, str]], batches: Iterable[li
         _Fetching(read),
         batch_sampler=batches,
         num_workers=workers,
+        # As arrays, since tensors would travel through shared memory, of which a container has too little.
+        collate_fn=lambda items: (np.stack([images for images, _ in items]), [problem for _, problem in items]),
         worker_init_fn=lambda _: cv2.setNumThreads(0),
         # The workers share the mapped frames and the opened dataset, neither of which can be sent to them.
         multiprocessing_context="fork" if workers else None,
@@ -101,4 +103,4 @@ class StreamedViews:
         losses = Losses("frames", least_asked=100, named=self._named)
         for images, problems in fetched_ahead(self._read, (rows.tolist() for rows in batches), self._workers):
             losses.count(problems)
-            yield Shown(images, torch.tensor([not problem for problem in problems]))
+            yield Shown(torch.from_numpy(images), torch.tensor([not problem for problem in problems]))
