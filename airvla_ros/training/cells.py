@@ -26,7 +26,7 @@ _CELLS_FILE, _INDEX_FILE = "cells.npy", "cells.safetensors"
 _LEVELS = 16  # for each unit, in eight bits
 _DRAWS_A_SAMPLE, _MOST_SAMPLES = 12, 110_000  # a sample of three views takes 48 KB
 _OPENING_SECONDS, _OPENING_WEIGHT = 2, 2.5  # only there does the instruction alone say where to go
-_FITTED_EPISODES = 150
+_FITTED_FRAMES = 150
 _PASS = 2  # frames on a CPU, whose cache they then fit
 
 
@@ -76,12 +76,11 @@ def encode(
     if not index.exists():
         rows = _chosen_rows(frames, min(schedule.steps * schedule.batch // _DRAWS_A_SAMPLE, _MOST_SAMPLES))
         encoder.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        with machine.autocast():
-            if fit:
-                few = rows[:: max(len(rows) // _FITTED_EPISODES, 1)]
-                shown = _views(frames, few, seed, machine.workers, "colours")
-                described = torch.cat([encoder.describe(to_planes(images.to(device))) for _, images in shown])
         if fit:
+            few = rows[:: max(len(rows) // _FITTED_FRAMES, 1)]
+            shown = _views(frames, few, seed, machine.workers, "colours")
+            with machine.autocast():
+                described = torch.cat([encoder.describe(to_planes(images.to(device))) for _, images in shown])
             encoder.fit(described)
         with atomic(folder / _CELLS_FILE) as draft, machine.autocast():
             kept = _write(encoder, _views(frames, rows, seed, machine.workers, "images"), len(rows), draft, device)
